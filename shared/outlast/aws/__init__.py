@@ -1,0 +1,1 @@
+"""SQS, EventBridge Scheduler and S3 behind the engine's ports."""

@@ -1,0 +1,33 @@
+from collections.abc import Mapping, Sequence
+
+from outlast.aws.clients import Clients
+from outlast.engine.ports import Message
+from outlast.engine.workflow import Queue
+
+MAX_BATCH = 10
+
+
+class SendFailed(Exception):
+    """SQS answered 200, but refused some entries of a batch."""
+
+
+class SqsQueues:
+    def __init__(self, clients: Clients, urls: Mapping[Queue, str]) -> None:
+        self._clients = clients
+        self._urls = urls
+
+    def send(self, messages: Sequence[Message]) -> None:
+        refused = 0
+        for queue, url in self._urls.items():
+            mine = [message for message in messages if message.queue == queue]
+            for start in range(0, len(mine), MAX_BATCH):
+                reply = self._clients.sqs.send_message_batch(
+                    QueueUrl=url,
+                    Entries=[
+                        {"Id": str(index), "MessageBody": message.body, "DelaySeconds": message.delay}
+                        for index, message in enumerate(mine[start : start + MAX_BATCH])
+                    ],
+                )
+                refused += len(reply.get("Failed", ()))
+        if refused:
+            raise SendFailed(f"SQS refused {refused} of {len(messages)} messages")

@@ -1,0 +1,1 @@
+"""Durable runs on Postgres: history, leased tasks, waits and timers. Knows nothing of agents."""

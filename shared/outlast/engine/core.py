@@ -1,0 +1,38 @@
+"""The engine's parts, and the transaction in which a run changes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from outlast.engine.codec import Codec
+from outlast.engine.database import Database, Session
+from outlast.engine.locked_run import LockedRun
+from outlast.engine.waking import Wake, Waker
+from outlast.engine.workflow import Workflow
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Engine:
+    """For one thread, as a Lambda has one invocation at a time."""
+
+    database: Database
+    codec: Codec
+    waker: Waker
+    workflows: Mapping[str, Workflow[Any]]
+
+    def change(
+        self, run_id: str, edit: Callable[[LockedRun], T], before: Callable[[Session], object] | None = None
+    ) -> T:
+        """Lock the run, edit it, commit, and only then wake the tasks that the edit caused."""
+
+        def work(session: Session) -> tuple[T, list[Wake]]:
+            if before:
+                before(session)
+            locked = LockedRun(session, run_id)
+            return edit(locked), locked.save()
+
+        result, wakes = self.database.transaction(work)
+        self.waker.wake(wakes)
+        return result

@@ -1,0 +1,58 @@
+"""Workflow tasks: fire a timer, and decide on a run's new events. Each is one transaction, with no lease."""
+
+from contextlib import suppress
+
+import psycopg
+
+from outlast.engine.core import Engine
+from outlast.engine.locked_run import LockedRun, NoSuchRun
+from outlast.engine.rows import DECIDE, TIMER
+from outlast.engine.sql import SQL
+from outlast.engine.waking import Wake
+from outlast.engine.workflow import FORMAT_VERSION
+from outlast.logs import log_error
+
+FAILURES_BEFORE_STALL = 5
+
+
+def run_workflow_task(engine: Engine, run_id: str, name: str) -> None:
+    def run(locked: LockedRun) -> list[Wake]:
+        task = locked.session.one(SQL["find_task"], run_id=run_id, name=name)
+        if task is None or locked.run.version > FORMAT_VERSION:
+            return []
+        if task["due_at"] > locked.now:
+            return [Wake(run_id, name, "workflow", task["due_at"], locked.now)]
+        if task["type"] == TIMER:
+            locked.close_wait(name, "wait_expired", {})
+        else:
+            _decide(engine, locked)
+        return []
+
+    with suppress(NoSuchRun):
+        try:
+            early = engine.change(run_id, run)
+        except _DecideFailed as failure:
+            log_error("could not decide", failure.__cause__ or failure, run_id=run_id)
+            early = engine.change(run_id, _count_failure)
+        engine.waker.wake(early)
+
+
+class _DecideFailed(Exception):
+    pass
+
+
+def _decide(engine: Engine, locked: LockedRun) -> None:
+    try:
+        locked.decide(engine.workflows)
+    except psycopg.OperationalError:
+        raise  # the database's trouble, not this run's
+    except Exception as error:
+        raise _DecideFailed from error
+
+
+def _count_failure(locked: LockedRun) -> list[Wake]:
+    """Try again soon; after a few failures mark the run stalled and try hourly."""
+    rows = locked.session.all(
+        SQL["count_decide_failure"], run_id=locked.run.id, name=DECIDE, stall_after=FAILURES_BEFORE_STALL
+    )
+    return [Wake(**row) for row in rows]

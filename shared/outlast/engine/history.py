@@ -1,0 +1,39 @@
+"""Read a run's events."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from outlast.engine.codec import CorruptHistory
+from outlast.engine.core import Engine
+from outlast.engine.rows import Run, StoredEvent
+from outlast.engine.sql import SQL
+
+
+@dataclass(frozen=True)
+class Position:
+    """How far a reader has got, and the run's digest at that point."""
+
+    sequence: int = 0
+    digest: bytes = b""
+
+
+def read(engine: Engine, run_id: str, after: int, through: int) -> list[StoredEvent]:
+    rows = engine.database.all(SQL["read_events"], run_id=run_id, after=after, through=through)
+    return [StoredEvent(**row) for row in rows]
+
+
+def read_verified(engine: Engine, run: Run, position: Position) -> list[StoredEvent]:
+    """The events from `position` to where `run` stands, proved to be all there and unaltered."""
+    events = read(engine, run.id, position.sequence, run.sequence)
+    digest = position.digest
+    for event in events:
+        digest = event.chain(digest)
+    if digest != run.digest:
+        raise CorruptHistory(f"an event after number {position.sequence} is missing or was altered")
+    return events
+
+
+def payload_of(engine: Engine, run_id: str, sequence: int) -> Any:
+    for event in read(engine, run_id, sequence - 1, sequence):
+        return engine.codec.decode(event.payload) if event.payload else None
+    raise CorruptHistory(f"event {sequence} is missing")

@@ -1,0 +1,35 @@
+"""What the engine needs from the outside, besides Postgres."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Protocol
+
+from outlast.engine.workflow import Queue
+
+MAX_DELAY_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class Message:
+    queue: Queue
+    body: str
+    delay: int = 0
+
+
+class Queues(Protocol):
+    def send(self, messages: Sequence[Message]) -> None:
+        """Send all that can be sent, then raise if any could not."""
+
+
+class Schedules(Protocol):
+    def create(self, name: str, at: datetime, message: Message) -> None:
+        """Send `message` once, at about `at`. A name that exists is left as it is."""
+
+
+class Blobs(Protocol):
+    def put(self, key: str, data: bytes) -> None:
+        """A key is derived from its data, so writing it again changes nothing."""
+
+    def get(self, key: str) -> bytes:
+        """Raises `KeyError` if there is no such blob."""

@@ -1,0 +1,172 @@
+-- The engine's statements. The tables are explained in migrations/0001_engine.sql.
+
+-- name: begin_migrating
+SELECT pg_advisory_xact_lock(hashtext('outlast.migrations'));
+CREATE SCHEMA IF NOT EXISTS outlast;
+CREATE TABLE IF NOT EXISTS outlast.migrations (name text PRIMARY KEY, applied_at timestamptz DEFAULT now());
+
+-- name: applied_migrations
+SELECT name FROM outlast.migrations
+
+-- name: record_migration
+INSERT INTO outlast.migrations (name) VALUES (%(name)s)
+
+-- name: insert_run
+INSERT INTO outlast.runs (id, workflow, kind, tenant, thread_id, version, request_key, request_digest)
+VALUES (%(run_id)s, %(workflow)s, %(kind)s, %(tenant)s, %(thread_id)s, %(version)s,
+        %(request_key)s, %(request_digest)s)
+ON CONFLICT DO NOTHING
+
+-- name: lock_run
+SELECT r.*, outlast.now() FROM outlast.runs r WHERE id = %(run_id)s FOR NO KEY UPDATE
+
+-- name: find_run
+SELECT r.* FROM outlast.runs r WHERE id = %(run_id)s
+
+-- name: find_run_by_request
+SELECT r.* FROM outlast.runs r WHERE request_key = %(request_key)s
+
+-- name: newest_runs
+SELECT r.* FROM outlast.runs r
+WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
+  AND (%(kind)s::text IS NULL OR kind = %(kind)s)
+  AND (%(status)s::text IS NULL OR status = %(status)s)
+  AND (%(before)s::text IS NULL OR id < %(before)s)
+ORDER BY id DESC LIMIT %(limit)s
+
+-- name: save_run
+-- Returns the tasks that are new. A run that is already owed a decision is not owed a second.
+WITH run AS (
+    UPDATE outlast.runs
+    SET status = new.status, stop = new.stop, result = new.result, sequence = new.sequence,
+        decided = new.decided, state = %(state)s, digest = %(digest)s,
+        version = greatest(version, %(version)s),
+        ended_at = CASE WHEN new.ended THEN coalesce(ended_at, %(now)s) END,
+        stalled_at = CASE WHEN new.stalled THEN stalled_at END
+    FROM json_to_record(%(run)s)
+        AS new (status text, stop text, result int, sequence int, decided int, ended bool, stalled bool)
+    WHERE id = %(run_id)s
+), events AS (
+    INSERT INTO outlast.events (run_id, at, version, sequence, type, data, payload)
+    SELECT %(run_id)s, %(now)s, %(version)s, new.*
+    FROM ROWS FROM (
+        json_to_recordset(%(events)s) AS (sequence int, type text, data json),
+        unnest(%(payloads)b::bytea[])
+    ) AS new
+)
+INSERT INTO outlast.tasks
+    (run_id, version, name, type, queue, input, due_at, attempt, max_attempts, holder, lease_until, sweep_at)
+SELECT %(run_id)s, %(version)s, new.*, coalesce(lease_until, due_at + interval '30 seconds')
+FROM json_to_recordset(%(tasks)s) AS new (
+    name text, type text, queue text, input json, due_at timestamptz,
+    attempt int, max_attempts int, holder text, lease_until timestamptz
+)
+ON CONFLICT DO NOTHING
+RETURNING name
+
+-- name: take_undecided_events
+WITH owed AS (DELETE FROM outlast.tasks WHERE run_id = %(run_id)s AND name = 'decide')
+SELECT sequence, type, data FROM outlast.events
+WHERE run_id = %(run_id)s AND sequence > %(decided)s ORDER BY sequence
+
+-- name: read_events
+SELECT sequence, type, data, at, payload FROM outlast.events
+WHERE run_id = %(run_id)s AND sequence > %(after)s AND sequence <= %(through)s ORDER BY sequence
+
+-- name: drop_tasks_and_waits
+WITH tasks AS (DELETE FROM outlast.tasks WHERE run_id = %(run_id)s)
+UPDATE outlast.waits SET closed_by = %(closed_by)s WHERE run_id = %(run_id)s AND closed_by IS NULL
+
+-- name: open_wait
+INSERT INTO outlast.waits (run_id, signal, tenant, request, deadline)
+VALUES (%(run_id)s, %(signal)s, %(tenant)s, %(request)s, %(deadline)s)
+
+-- name: close_wait
+-- A wait's timer is the task of the same name.
+WITH timer AS (DELETE FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(signal)s)
+UPDATE outlast.waits SET closed_by = %(closed_by)s WHERE run_id = %(run_id)s AND signal = %(signal)s
+
+-- name: find_wait
+SELECT w.run_id, signal, tenant, request, question.payload AS question, deadline,
+       deadline <= outlast.now() AS overdue, winner.type AS closed_as, winner.payload AS answer
+FROM outlast.waits w
+JOIN outlast.events question ON (question.run_id, question.sequence) = (w.run_id, w.request)
+LEFT JOIN outlast.events winner ON (winner.run_id, winner.sequence) = (w.run_id, w.closed_by)
+WHERE w.run_id = %(run_id)s AND signal = %(signal)s
+
+-- name: open_waits
+SELECT run_id, signal, tenant, request, deadline, deadline <= outlast.now() AS overdue,
+       (SELECT payload FROM outlast.events e WHERE (e.run_id, e.sequence) = (w.run_id, w.request)) AS question
+FROM outlast.waits w
+WHERE closed_by IS NULL
+  AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
+  AND (%(run_id)s::text IS NULL OR run_id = %(run_id)s)
+  AND (run_id, request) > (%(after_run)s, %(after_request)s)
+ORDER BY run_id, request LIMIT %(limit)s
+
+-- name: find_task
+SELECT type, due_at FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND queue = 'workflow'
+
+-- name: count_decide_failure
+WITH task AS (
+    UPDATE outlast.tasks
+    SET attempt = attempt + 1, sweeps = 0, (due_at, sweep_at) = (
+        SELECT due_at, due_at + interval '30 seconds'
+        FROM (SELECT outlast.now() + CASE WHEN attempt + 1 < %(stall_after)s
+                     THEN interval '1 second' * 2 ^ attempt ELSE interval '1 hour' END AS due_at) AS retry
+    )
+    WHERE run_id = %(run_id)s AND name = %(name)s
+    RETURNING run_id, name, queue, due_at, attempt
+), stall AS (
+    UPDATE outlast.runs SET stalled_at = coalesce(stalled_at, outlast.now())
+    FROM task WHERE id = task.run_id AND task.attempt >= %(stall_after)s
+)
+SELECT run_id, name, queue, due_at, outlast.now() FROM task
+
+-- name: claim_task
+UPDATE outlast.tasks t
+SET attempt = attempt + (holder IS DISTINCT FROM %(holder)s)::int, holder = %(holder)s,
+    lease_until = outlast.now() + %(lease)s, sweep_at = outlast.now() + %(lease)s, sweeps = 0
+FROM outlast.runs r
+WHERE run_id = %(run_id)s AND name = %(name)s AND r.id = run_id AND r.version <= %(version)s
+  AND queue <> 'workflow' AND due_at <= outlast.now()
+  AND (holder IS NULL OR holder = %(holder)s OR lease_until <= outlast.now())
+RETURNING r.*,
+    run_id, name, type, queue, input, due_at, max_attempts, attempt, holder, lease_until
+
+-- name: chained_task
+SELECT r.*,
+    run_id, name, type, queue, input, due_at, max_attempts, attempt, holder, lease_until
+FROM outlast.tasks JOIN outlast.runs r ON r.id = run_id
+WHERE run_id = %(run_id)s AND holder = %(holder)s
+
+-- name: early_task
+SELECT run_id, name, queue, due_at, outlast.now() FROM outlast.tasks
+WHERE run_id = %(run_id)s AND name = %(name)s AND due_at > outlast.now()
+
+-- name: renew_lease
+UPDATE outlast.tasks SET lease_until = outlast.now() + %(lease)s, sweep_at = outlast.now() + %(lease)s
+WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s
+RETURNING name
+
+-- name: finish_task
+-- The fence. Only a newer claim or the run's end takes a task away; an expired lease alone does not.
+DELETE FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s
+RETURNING name
+
+-- name: sweep_tasks
+UPDATE outlast.tasks t
+SET sweeps = sweeps + 1,
+    sweep_at = greatest(due_at, outlast.now()) + interval '1 minute' * least(2 ^ least(sweeps, 4), 15)
+FROM (
+    SELECT run_id, name FROM outlast.tasks WHERE sweep_at <= outlast.now()
+    ORDER BY sweep_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+) AS lost
+WHERE (t.run_id, t.name) = (lost.run_id, lost.name)
+RETURNING t.run_id, t.name, queue, due_at, outlast.now()
+
+-- name: count_stalled
+SELECT count(*) FROM outlast.runs WHERE stalled_at IS NOT NULL
+
+-- name: forget_messages
+UPDATE outlast.tasks SET sweep_at = coalesce(lease_until, outlast.now()), sweeps = 0

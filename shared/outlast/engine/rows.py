@@ -1,0 +1,67 @@
+"""The engine's rows, as values."""
+
+import hashlib
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Self
+
+from outlast.engine.database import Row
+from outlast.engine.sql import to_json
+from outlast.engine.workflow import Event, Json, Queue
+
+DECIDE, TIMER = "decide", "timer"
+
+
+@dataclass
+class _Table:
+    @classmethod
+    def of(cls, row: Row) -> Self:
+        """Other columns are ignored: during a deploy, this release runs on the next one's schema."""
+        return cls(**{field.name: row[field.name] for field in fields(cls)})
+
+
+@dataclass
+class Run(_Table):
+    id: str
+    workflow: str
+    kind: str
+    tenant: str | None
+    thread_id: str
+    version: int
+    status: str
+    stop: str | None
+    result: int | None
+    state: Json | None
+    sequence: int
+    decided: int
+    digest: bytes
+    created_at: datetime
+    ended_at: datetime | None
+    stalled_at: datetime | None
+    request_key: bytes | None
+    request_digest: bytes | None
+
+
+@dataclass(frozen=True)
+class StoredEvent(Event):
+    at: datetime
+    payload: bytes | None
+
+    def chain(self, digest: bytes) -> bytes:
+        """The run's digest once this event follows `digest`."""
+        header = to_json([self.sequence, self.type, self.data]).encode()
+        return hashlib.sha256(digest + header + (self.payload or b"")).digest()
+
+
+@dataclass
+class Task(_Table):
+    run_id: str
+    name: str
+    type: str
+    queue: Queue
+    input: Json
+    due_at: datetime
+    max_attempts: int
+    attempt: int = 0
+    holder: str | None = None
+    lease_until: datetime | None = None

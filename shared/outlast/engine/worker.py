@@ -1,0 +1,150 @@
+"""Activity tasks: claim one under a lease, perform it, and record its events unless fenced."""
+
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Protocol, TypeVar
+
+from outlast.engine.core import Engine
+from outlast.engine.database import Row
+from outlast.engine.lease import renewing
+from outlast.engine.locked_run import LockedRun, NoSuchRun
+from outlast.engine.rows import Run, Task
+from outlast.engine.sql import SQL
+from outlast.engine.waking import Wake
+from outlast.engine.workflow import FORMAT_VERSION, Json
+from outlast.logs import log_error, logger
+
+T = TypeVar("T")
+
+CHAINING_MARGIN_SECONDS = 30
+# Finished work is worth waiting for: these pauses outlast a database failover.
+COMMIT_PAUSES = (0.1, 0.5, 1, 2, 4, 8, 15, 15)
+
+
+@dataclass(frozen=True)
+class Claim:
+    run: Run
+    task: Task
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """An event to record. The payload goes through the codec."""
+
+    type: str
+    data: Json
+    payload: Json | None = None
+
+
+class Activities(Protocol):
+    def perform(self, claim: Claim, revoked: Future[None]) -> Sequence[Outcome]:
+        """Do the work. An exception loses the attempt, as a crash does."""
+
+    def timeout(self, type: str) -> float:
+        """The longest that an activity of this type may take, in seconds."""
+
+    @property
+    def must_retire(self) -> bool:
+        """Whether work that could not be stopped is still running in this process."""
+
+
+class Worker:
+    def __init__(
+        self,
+        engine: Engine,
+        activities: Activities,
+        *,
+        lease_seconds: float,
+        chain: bool,
+        pause: Callable[[float], None] = time.sleep,
+    ) -> None:
+        self.engine = engine
+        self.activities = activities
+        self._lease = timedelta(seconds=lease_seconds)
+        self._chain = chain
+        self._pause = pause
+        self._lease_database = engine.database.another()
+
+    def run_task(self, run_id: str, name: str, seconds_left: Callable[[], float]) -> None:
+        holder = secrets.token_hex(8)
+        claim = self._claim(run_id, name, holder)
+        while claim:
+            claim = self._perform(claim, seconds_left)
+
+    def close(self) -> None:
+        self._lease_database.close()
+
+    def _claim(self, run_id: str, name: str, holder: str) -> Claim | None:
+        database = self.engine.database
+        row = database.one(
+            SQL["claim_task"], run_id=run_id, name=name, holder=holder, lease=self._lease, version=FORMAT_VERSION
+        )
+        if row:
+            return _as_claim(row)
+        self.engine.waker.wake(Wake(**row) for row in database.all(SQL["early_task"], run_id=run_id, name=name))
+        return None
+
+    def _perform(self, claim: Claim, seconds_left: Callable[[], float]) -> Claim | None:
+        task = claim.task
+        with renewing(self._lease_database, task, self._lease) as revoked:
+            if task.attempt > task.max_attempts:
+                outcomes: Sequence[Outcome] = [Outcome("task_abandoned", {"task": task.type, **task.input})]
+            else:
+                outcomes = self.activities.perform(claim, revoked)
+            if revoked.done():
+                return None
+            return self._patiently(task, lambda: self._record(task, outcomes, seconds_left))
+
+    def _record(self, task: Task, outcomes: Sequence[Outcome], seconds_left: Callable[[], float]) -> Claim | None:
+        encode = self.engine.codec.encode
+        payloads = [None if o.payload is None else encode(task.run_id, o.payload) for o in outcomes]
+
+        def record(locked: LockedRun, chain: bool) -> Claim | None:
+            session = locked.session
+            if not session.one(SQL["finish_task"], run_id=task.run_id, name=task.name, attempt=task.attempt):
+                logger.info("the task is no longer ours", extra={"run_id": task.run_id, "task": task.name})
+                # Or this very commit went through unacknowledged, and claimed the next task for us.
+                row = session.one(SQL["chained_task"], run_id=task.run_id, holder=task.holder)
+                return _as_claim(row) if row else None
+            attempt = {"attempt": task.attempt} if task.attempt > 1 else {}
+            for outcome, payload in zip(outcomes, payloads, strict=True):
+                locked.append(outcome.type, outcome.data | attempt, payload)
+            return self._decide_and_claim(locked, task, seconds_left()) if chain else None
+
+        try:
+            if self._chain and not self.activities.must_retire:
+                try:
+                    return self.engine.change(task.run_id, lambda locked: record(locked, chain=True))
+                except Exception as error:  # the result must not be lost to a workflow that cannot decide
+                    log_error("could not chain", error, run_id=task.run_id)
+            return self.engine.change(task.run_id, lambda locked: record(locked, chain=False))
+        except NoSuchRun:
+            return None
+
+    def _decide_and_claim(self, locked: LockedRun, done: Task, seconds_left: float) -> Claim | None:
+        if locked.run.version > FORMAT_VERSION:
+            return None
+        locked.decide(self.engine.workflows)
+        for task in locked.tasks:
+            ready = task.queue != "workflow" and task.due_at <= locked.now
+            if ready and seconds_left > self.activities.timeout(task.type) + CHAINING_MARGIN_SECONDS:
+                task.attempt, task.holder, task.lease_until = 1, done.holder, locked.now + self._lease
+                return Claim(locked.run, task)
+        return None
+
+    def _patiently(self, task: Task, commit: Callable[[], T]) -> T:
+        for seconds in COMMIT_PAUSES:
+            try:
+                return commit()
+            except Exception as error:
+                log_error("could not record a result", error, run_id=task.run_id, task=task.name)
+                self._pause(seconds)
+        return commit()
+
+
+def _as_claim(row: Row) -> Claim:
+    return Claim(Run.of(row), Task.of(row))

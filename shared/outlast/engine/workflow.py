@@ -1,0 +1,82 @@
+"""What a workflow is: a pure function from a state and an event to a state and commands."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
+
+from pydantic import TypeAdapter
+
+# The format of states, events and task inputs. A worker leaves a newer run alone.
+FORMAT_VERSION = 1
+
+Json: TypeAlias = dict[str, Any]
+Queue: TypeAlias = Literal["workflow", "model", "tool"]
+State = TypeVar("State")
+
+
+@dataclass(frozen=True)
+class Event:
+    """One fact in a run's history. `data` holds ids, counts and flags, never user text."""
+
+    sequence: int
+    type: str
+    data: Json
+
+
+@dataclass(frozen=True)
+class StartActivity:
+    """Run an activity; its events come back. After `max_attempts` lost leases, `task_abandoned` does."""
+
+    name: str  # never used twice in a run
+    type: str
+    queue: Queue
+    max_attempts: int
+    input: Json = field(default_factory=dict)
+    delay: float = 0
+
+
+@dataclass(frozen=True)
+class OpenWait:
+    """Ask the question in event `request`. `wait_answered` or `wait_expired` comes back."""
+
+    signal: str
+    request: int
+    timeout: float
+
+
+@dataclass(frozen=True)
+class Record:
+    """Put a decision of the workflow's own in history."""
+
+    type: str
+    data: Json
+
+
+@dataclass(frozen=True)
+class End:
+    status: Literal["completed", "stopped", "failed", "cancelled"]
+    stop: str | None = None
+    result: int | None = None  # the event whose payload is the output or the failure
+
+
+Command: TypeAlias = StartActivity | OpenWait | Record | End
+
+
+@dataclass(frozen=True)
+class Workflow(Generic[State]):
+    name: str
+    state: TypeAdapter[State]
+    decide: Callable[[State | None, Event], tuple[State, Sequence[Command]]]
+    is_suspended: Callable[[State], bool]
+
+    def fold(self, stored: Json | None, events: Sequence[Event]) -> tuple[State, list[Command]]:
+        """Decide on each event in turn, as far as the run's end."""
+        state = None if stored is None else self.state.validate_python(stored)
+        commands: list[Command] = []
+        for event in events:
+            state, more = self.decide(state, event)
+            commands += more
+            if more and isinstance(more[-1], End):
+                break
+        assert state is not None, "a run has at least its first event"
+        return state, commands
