@@ -1,0 +1,60 @@
+"""Pydantic AI's messages to JSON and back."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from pydantic_ai import ToolDefinition
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelRequestPart,
+    repair_messages,
+    sanitize_messages,
+)
+from pydantic_core import to_jsonable_python
+
+Json: TypeAlias = dict[str, Any]
+
+
+def load(messages: Sequence[Json]) -> list[ModelMessage]:
+    return ModelMessagesTypeAdapter.validate_python(messages)
+
+
+def dump(messages: Sequence[ModelMessage]) -> list[Json]:
+    # Providers send a tool's result by alias, so that is the form to keep.
+    dumped: list[Json] = ModelMessagesTypeAdapter.dump_python(list(messages), mode="json", by_alias=True)
+    return dumped
+
+
+def load_parts(parts: Sequence[Json]) -> list[ModelRequestPart]:
+    [request] = load([{"kind": "request", "parts": parts}])
+    assert isinstance(request, ModelRequest)
+    return list(request.parts)
+
+
+def dump_parts(parts: Sequence[ModelRequestPart]) -> list[Json]:
+    dumped: list[Json] = dump([ModelRequest(parts)])[0]["parts"]
+    return dumped
+
+
+def jsonable(value: object) -> Any:
+    return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="null")
+
+
+def json_size(value: object) -> int:
+    return len(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace"))
+
+
+def import_history(history: Sequence[Json]) -> list[ModelMessage]:
+    """A caller's history, less what could speak for the system, with a result for every call so none runs."""
+    return sanitize_messages(repair_messages(load(history)))
+
+
+def as_validated(sent: Json, validated: Json, tool: ToolDefinition) -> Json:
+    """The arguments as sent, but with the plain values that the tool will get: 100 for "100", and defaults."""
+    properties = tool.parameters_json_schema.get("properties", {})
+    plain = {k: v for k, v in validated.items() if k in properties and isinstance(v, bool | int | float | str)}
+    arguments: Json = jsonable(sent | plain)
+    return arguments

@@ -1,0 +1,189 @@
+"""One model request: settle the last round, send the request, and see what the response asks for."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic_ai import CallToolsNode, ModelRequestNode, RunUsage, ToolDefinition, UsageLimitExceeded
+from pydantic_ai._agent_graph import SetFinalResult
+from pydantic_ai.messages import ModelRequest, ModelResponse, ToolCallPart, ToolReturnPart
+from pydantic_ai.result import FinalResult
+from pydantic_graph import End
+
+from outlast.bridge import messages as codec
+from outlast.bridge.carry import Carry, Effects, Run
+from outlast.bridge.errors import retry_after
+from outlast.bridge.messages import Json
+from outlast.bridge.opening import Opening
+from outlast.bridge.requests import RequestGate, RequestTooLarge
+from outlast.bridge.settling import Node, RoundResults, is_output_call, run_output_calls, settle, unanswered
+
+
+@dataclass(frozen=True)
+class RequestedCall:
+    id: str
+    name: str
+    sent: object  # the arguments as the model wrote them
+    tool: ToolDefinition | None  # None when the agent has no such tool
+    arguments: Json | None  # None when they do not fit the tool's schema
+
+
+@dataclass
+class Turn:
+    """The transcript is now its first `keep` messages and then `messages`."""
+
+    keep: int = 0
+    messages: list[Json] = field(default_factory=list)
+    carry: Json = field(default_factory=dict)
+    calls: list[RequestedCall] = field(default_factory=list)
+    output: Json | None = None  # {"value": ...} once the run has its output
+    capped: bool = False  # the response was cut off at the output cap
+    over_usage_limit: bool = False
+
+
+@dataclass
+class ModelStep:
+    gate: RequestGate
+    transcript: Sequence[Json] = ()
+    carry: Json | None = None  # None in the first step
+    results: RoundResults = field(default_factory=RoundResults)
+    last_attempt: bool = True
+    usage: RunUsage = field(default_factory=RunUsage)  # the run's, so far
+    _usage_before: RunUsage | None = None
+
+    @property
+    def spent(self) -> RunUsage:
+        """What this step used, even if it failed."""
+        return RunUsage() if self._usage_before is None else self.usage - self._usage_before
+
+    async def run(self, opening: Opening) -> Turn:
+        turn = Turn()
+        # Errors that do not end the run are kept from the agent's `on_run_error`.
+        passing: Exception | None = None
+        async with opening.open(self.gate, self.usage) as run:
+            try:
+                await self._advance(opening, run, turn)
+            except UsageLimitExceeded:
+                turn.over_usage_limit = True
+            except Exception as error:
+                will_retry = not self.last_attempt and retry_after(error) is not None
+                if not (will_retry or isinstance(error, RequestTooLarge)):
+                    raise
+                passing = error
+        if passing:
+            raise passing
+        if run.result:  # only now: `after_run` may change the output, and `on_run_error` may supply one
+            turn.output = {"value": codec.jsonable(run.result.output)}
+        now = codec.dump(run.all_messages())
+        turn.keep = next(
+            (index for index, (old, new) in enumerate(zip(self.transcript, now, strict=False)) if old != new),
+            min(len(self.transcript), len(now)),
+        )
+        turn.messages = now[turn.keep :]
+        return turn
+
+    async def _advance(self, opening: Opening, run: Run, turn: Turn) -> None:
+        node = await (self._begin(opening, run) if self.carry is None else self._resume(run, Carry.load(self.carry)))
+        usage_before_request = copy(self.usage)
+        if isinstance(node, ModelRequestNode):
+            node = await run.next(node)
+        output_parts = []
+        if isinstance(node, CallToolsNode):
+            response = node.model_response
+            if response.finish_reason == "length":
+                turn.capped = True
+                return
+            _give_calls_their_own_ids(response)
+            calls = [call for call in response.tool_calls if not is_output_call(run, call)]
+            if not calls:
+                node = await run.next(node)
+            elif run.ctx.deps.end_strategy == "early" and len(calls) < len(response.parts):
+                # A valid output means that no tool is dispatched.
+                ids, length = {call.tool_call_id for call in calls}, len(run.all_messages())
+                after = await run_output_calls(run, response, retried=set())
+                if isinstance(after, ModelRequestNode) and len(run.all_messages()) == length:
+                    parts = after.request.parts
+                    output_parts = [p for p in parts if not (isinstance(p, ToolReturnPart) and p.tool_call_id in ids)]
+                else:
+                    node, calls = after, []
+            turn.calls = self._dispatch(run, calls)
+        if isinstance(node, SetFinalResult):
+            node = await run.next(node)
+        if not isinstance(node, End):
+            carry = Carry.of(run, usage_before_request)
+            carry.next_request = node.request if isinstance(node, ModelRequestNode) else None
+            carry.output_parts = output_parts
+            turn.carry = carry.dump()
+
+    async def _begin(self, opening: Opening, run: Run) -> Node:
+        self._usage_before = copy(self.usage)
+        first = run.next_node
+        assert not isinstance(first, End)
+        node = await run.next(first)
+        history = run.all_messages()
+        if opening.history and history and isinstance(node, ModelRequestNode):
+            # Imported history has lost its system prompt, and Pydantic AI adds one only to an empty history.
+            parts = await opening.agent.system_prompt_parts(
+                deps=opening.deps, message_history=history, prompt=opening.prompt
+            )
+            if isinstance(history[0], ModelRequest):
+                history[0] = replace(history[0], parts=[*parts, *history[0].parts])
+            elif parts:
+                history.insert(0, ModelRequest(parts))
+        return node
+
+    async def _resume(self, run: Run, carry: Carry) -> Node:
+        history = codec.load(self.transcript)
+        response = history[-1]
+        parts = [*carry.output_parts, *codec.load_parts(self.results.parts)]
+        has_output_calls = isinstance(response, ModelResponse) and bool(unanswered(response, parts))
+        await carry.restore(run, history, with_tools=has_output_calls and not carry.next_request)
+        for effects in self.results.effects:
+            Effects.load(effects).apply(run)
+        self._usage_before = copy(self.usage)
+        if carry.next_request:
+            return ModelRequestNode(carry.next_request)
+        assert isinstance(response, ModelResponse)
+        if has_output_calls:
+            return await settle(run, response, parts)
+        if self.results.output:
+            state = run.ctx.state
+            state.message_history.append(
+                ModelRequest(parts, run_id=state.run_id, conversation_id=state.conversation_id)
+            )
+            return SetFinalResult(FinalResult(self.results.output["value"]))
+        return ModelRequestNode(ModelRequest(parts))
+
+    def _dispatch(self, run: Run, calls: list[ToolCallPart]) -> list[RequestedCall]:
+        if calls:
+            projected = copy(self.usage)
+            projected.tool_calls += len(calls)
+            run.ctx.deps.usage_limits.check_before_tool_call(projected)
+        return [_describe(run, call) for call in calls]
+
+
+def _give_calls_their_own_ids(response: ModelResponse) -> None:
+    taken = {call.tool_call_id for call in response.tool_calls}
+    seen = {""}
+    for position, call in enumerate(response.tool_calls):
+        if call.tool_call_id in seen:
+            while call.tool_call_id in taken:
+                call.tool_call_id += f"_{position}"
+            taken.add(call.tool_call_id)
+        seen.add(call.tool_call_id)
+
+
+def _describe(run: Run, call: ToolCallPart) -> RequestedCall:
+    manager = run.ctx.deps.tool_manager
+    tool = (manager.tools or {}).get(call.tool_name)
+    if tool is None or manager.ctx is None:
+        return RequestedCall(call.tool_call_id, call.tool_name, call.args, None, None)
+    try:
+        validated: dict[str, Any] = tool.args_validator.validate_json(
+            call.args_as_json_str(), context=manager.ctx.validation_context
+        )
+        arguments = codec.as_validated(call.args_as_dict(), validated, tool.tool_def)
+    except Exception:  # the tool step meets the same error, and tells the model
+        arguments = None
+    return RequestedCall(call.tool_call_id, call.tool_name, call.args, tool.tool_def, arguments)

@@ -1,0 +1,50 @@
+"""Refuse capabilities that would go wrong, silently, when each step is a new `agent.iter`."""
+
+from collections.abc import Collection
+from typing import Any
+
+from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    CombinedCapability,
+    Instrumentation,
+    ModelFallback,
+    ReinjectSystemPrompt,
+    WrapperCapability,
+)
+from pydantic_ai.durable_exec import DurabilityEngineSpec
+
+_ENGINE = DurabilityEngineSpec(
+    engine_name="Outlast", durable_unit_noun="step", durable_container_noun="run", replays_orchestrator_code=False
+)
+# Overriding `for_run` is how a capability gets state for one run. These ones keep none across steps.
+_TESTED = (
+    AbstractCapability,
+    CombinedCapability,
+    Instrumentation,
+    ModelFallback,
+    ReinjectSystemPrompt,
+    WrapperCapability,
+)
+_EQUIVALENTS = {
+    "DetectLoops": "the loop guard, which is on by default",
+    "RetryOnModelErrors": "Outlast's own retries, which are always on and hold no worker",
+    "ToolBudgets": "`usage_limits=UsageLimits(tool_calls_limit=...)` or a policy",
+}
+
+
+def refuse_unsteppable(agent: AbstractAgent[Any, Any], accepted: Collection[type]) -> None:
+    def check(capability: AbstractCapability[Any]) -> None:
+        kind = type(capability)
+        reason = capability.durable_unsupported_reason(_ENGINE)
+        if not reason and all(kind.for_run is not tested.for_run for tested in _TESTED):
+            reason = "it sets up state for a run in memory, and every step would start that afresh"
+        if reason and not isinstance(capability, tuple(accepted)):
+            name = kind.__name__
+            instead = f" Use {_EQUIVALENTS[name]}." if name in _EQUIVALENTS else ""
+            raise ValueError(
+                f"Agent {agent.name!r} has the capability {name}, which cannot run in steps: {reason}.{instead}"
+                f" If it keeps its state outside the process, pass `accept_capabilities=[{name}]`."
+            )
+
+    agent.root_capability.apply(check)

@@ -1,0 +1,163 @@
+"""One tool call, through the agent's own validation, hooks and toolsets."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from pydantic_ai import (
+    ApprovalRequired,
+    CallToolsNode,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ModelRequestNode,
+    RunContext,
+    RunUsage,
+    ToolApproved,
+    ToolDefinition,
+    ToolDenied,
+)
+from pydantic_ai.exceptions import ToolFailed, ToolRetriesExceeded
+from pydantic_ai.messages import ModelRequest, ModelRequestPart, ModelResponse, ToolCallPart, ToolReturnPart
+from pydantic_graph import End
+
+from outlast.bridge import messages as codec
+from outlast.bridge.carry import Carry, Effects, Run
+from outlast.bridge.errors import describe
+from outlast.bridge.messages import Json
+from outlast.bridge.opening import Gate, Opening
+
+
+class Denied(ToolFailed):
+    """The call must not run. The model is told why."""
+
+
+class Checks(Protocol):
+    def admit(self, tool: ToolDefinition | None) -> None:
+        """Raise `ToolFailed` if this is no longer the tool that the model called."""
+
+    async def needs_approval(self, tool: ToolDefinition, arguments: Json, *, nested: bool) -> bool:
+        """Asked just before any tool body runs, nested calls included. May raise `Denied`."""
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    parts: list[ModelRequestPart]  # the return comes first
+    effects: Effects = field(default_factory=Effects)
+    output: Json | None = None
+
+
+@dataclass(frozen=True)
+class AwaitsApproval:
+    tool: ToolDefinition
+    arguments: Json
+
+
+@dataclass(kw_only=True)
+class _ToolGate(Gate):
+    checks: Checks
+    call: ToolCallPart
+    approved: bool
+    denied: bool = False
+    awaits_approval: Json | None = None
+
+    def _is_nested(self, call: ToolCallPart) -> bool:
+        return (call.tool_call_id, call.tool_name) != (self.call.tool_call_id, self.call.tool_name)
+
+    async def before_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Json
+    ) -> Json:
+        nested = self._is_nested(call)
+        arguments = codec.as_validated(call.args_as_dict(), args, tool_def)
+        try:
+            ask = await self.checks.needs_approval(tool_def, arguments, nested=nested)
+        except Denied:
+            self.denied = not nested
+            raise
+        if ask and (nested or not self.approved):
+            raise ApprovalRequired
+        return args
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults:
+        results = DeferredToolResults()
+        for call in requests.approvals:
+            if self._is_nested(call):
+                reason = f"`{call.tool_name}` needs a person's approval, so it must be called directly."
+            elif self.approved:
+                reason = "The call was approved, but the tool asked for approval again."
+            else:
+                reason, self.awaits_approval = "", call.args_as_dict()
+            results.approvals[call.tool_call_id] = ToolDenied(reason)
+        for call in requests.calls:
+            results.calls[call.tool_call_id] = ToolFailed("This deployment cannot run deferred tool calls.")
+        return results
+
+
+async def run_tool_step(
+    opening: Opening,
+    transcript: Sequence[Json],
+    carry: Json,
+    call_id: str,
+    checks: Checks,
+    approval: ToolApproved | None = None,
+) -> ToolResult | AwaitsApproval:
+    """A tool's error becomes its result. Only `ToolRetriesExceeded` ends the run, as in `agent.run`."""
+    history = codec.load(transcript)
+    response = history[-1]
+    assert isinstance(response, ModelResponse)
+    call = next(call for call in response.tool_calls if call.tool_call_id == call_id)
+    gate = _ToolGate(checks=checks, call=call, approved=approval is not None)
+    result: ToolResult | AwaitsApproval | None = None
+    try:
+        async with opening.open(gate, RunUsage()) as run:
+            await Carry.load(carry).restore(run, history, with_tools=True)
+            result = await _execute(run, gate, replace(response, parts=[call]), approval)
+    except ToolRetriesExceeded:
+        raise
+    except Exception as error:
+        if result is None:  # otherwise only the clean-up failed, and the model must still learn what ran
+            result = ToolResult([_failure(call, error)])
+    if result is None:  # `on_run_error` recovered from spent retries
+        assert run.result
+        spent = _failure(call, ToolFailed("The tool's retries are spent."))
+        return ToolResult([spent], output={"value": codec.jsonable(run.result.output)})
+    return result
+
+
+async def _execute(
+    run: Run, gate: _ToolGate, narrowed: ModelResponse, approval: ToolApproved | None
+) -> ToolResult | AwaitsApproval:
+    call, state = gate.call, run.ctx.state
+    tool = run.ctx.deps.tool_manager.get_tool_def(call.tool_name)
+    usage_before, length = copy(state.usage), len(state.message_history)
+    state.pending_messages.clear()  # they stay in the carry; only what this call enqueues is its effect
+    output = None
+    try:
+        gate.checks.admit(tool)
+        node = await run.next(CallToolsNode(narrowed, {call.tool_call_id: approval} if approval else None))
+    except Exception as error:
+        if tool and isinstance(error, ToolRetriesExceeded) and error.tool_name == tool.name:
+            raise
+        unknown = tool is None and isinstance(error, ToolRetriesExceeded) and error.__cause__
+        parts: list[ModelRequestPart] = [_failure(call, ToolFailed(str(unknown)) if unknown else error)]
+    else:
+        if tool and gate.awaits_approval is not None:
+            return AwaitsApproval(tool, gate.awaits_approval)
+        requests = [*state.message_history[length:], *([node.request] if isinstance(node, ModelRequestNode) else [])]
+        parts = [part for request in requests if request.kind == "request" for part in request.parts]
+        if isinstance(node, End):
+            output = {"value": codec.jsonable(node.data.output)}
+            # The run ends in the next model step, once the whole round is in, so `after_run` fires there.
+            run._graph_run.override_next([run._node_to_task(ModelRequestNode(ModelRequest([])))])
+        if not parts:  # a node hook swallowed the result
+            parts = [ToolReturnPart(call.tool_name, None, call.tool_call_id)]
+    if gate.denied and isinstance(parts[0], ToolReturnPart):
+        parts[0].outcome = "denied"
+    return ToolResult(parts, Effects.of(run, since=usage_before), output)
+
+
+def _failure(call: ToolCallPart, error: Exception) -> ToolReturnPart:
+    text = error.message if isinstance(error, ToolFailed) else describe(error)
+    return ToolReturnPart(call.tool_name, text, call.tool_call_id, outcome="failed")
