@@ -1,0 +1,53 @@
+"""The agent loop's activities, as the engine's worker sees them."""
+
+from concurrent.futures import Future
+
+from outlast.engine.codec import CorruptHistory
+from outlast.engine.core import Engine
+from outlast.engine.worker import Claim, Outcome
+from outlast.logs import log_error
+from outlast.loop import notify
+from outlast.loop.call import make_call
+from outlast.loop.harness import Harness, profile_of
+from outlast.loop.runner import Runner
+from outlast.loop.step import Step, failure
+from outlast.loop.transcript import Transcripts
+from outlast.loop.turn import take_turn
+
+
+class LoopActivities:
+    def __init__(self, engine: Engine, harness: Harness, webhook: notify.Webhook | None) -> None:
+        self._engine = engine
+        self._harness = harness
+        self._webhook = webhook
+        self._transcripts = Transcripts(engine)
+        self._runner = Runner()
+
+    def perform(self, claim: Claim, revoked: Future[None]) -> list[Outcome]:
+        run, type = claim.run, claim.task.type
+        if type == "notify":
+            return notify.notify(self._engine, self._webhook, claim)
+        failed = "turn_failed" if type == "model" else "tool_failed"
+        profile = profile_of(self._harness, run.kind)
+        if profile is None:
+            return [failure(failed, "unknown_kind", f"The deployed harness has no agent named {run.kind!r}.")]
+        try:
+            transcript = self._transcripts.of(run)
+        except CorruptHistory as error:
+            log_error("history is corrupt", error, run_id=run.id)
+            return [failure(failed, "corrupt_history", error)]
+        step = Step(claim, self._harness, profile, transcript, self._runner)
+        return take_turn(step, revoked) if type == "model" else make_call(step)
+
+    def timeout(self, type: str) -> float:
+        harness = self._harness
+        if type == "model":
+            return harness.model_timeout + harness.policy_timeout
+        return harness.tool_timeout if type == "tool" else 3 * notify.TIMEOUT_SECONDS
+
+    @property
+    def must_retire(self) -> bool:
+        return self._runner.is_stuck
+
+    def close(self) -> None:
+        self._runner.close()

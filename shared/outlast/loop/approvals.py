@@ -1,0 +1,33 @@
+"""The question that a gated call puts to a person."""
+
+import re
+import secrets
+from typing import Any
+
+from outlast.engine.waits import Wait
+from outlast.engine.worker import Outcome
+from outlast.engine.workflow import Json
+from outlast.wire import Approval
+
+
+def request_approval(step: int, position: int, call_id: str, tool: str, arguments: Json, schema: Any) -> Outcome:
+    # The model wrote the id, and the signal goes into URLs.
+    signal = f"tool_approval:{step}:{position}:{re.sub(r'[^A-Za-z0-9_-]', '_', call_id[:64])}"
+    question = {"tool": tool, "arguments": arguments, "schema": schema, "token": secrets.token_urlsafe(32)}
+    return Outcome("approval_requested", {"position": position, "signal": signal}, question)
+
+
+def as_approval(wait: Wait, question: Json) -> Approval:
+    return Approval(
+        run_id=wait.run_id,
+        signal=wait.signal,
+        tool=question["tool"],
+        arguments=question["arguments"],
+        deadline=wait.deadline,
+        href=f"/v1/runs/{wait.run_id}/signals/{wait.signal}",
+    )
+
+
+def link_path(wait: Wait, question: Json) -> str:
+    # The token is in the query, which access logs leave out.
+    return f"/v1/links/{wait.run_id}/{wait.signal}?token={question['token']}"

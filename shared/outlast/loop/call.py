@@ -1,0 +1,94 @@
+"""The tool activity: one call of the round."""
+
+import asyncio
+import hashlib
+from dataclasses import dataclass
+
+from pydantic_ai import ToolApproved, ToolDefinition
+from pydantic_ai.exceptions import ToolFailed, ToolRetriesExceeded
+from pydantic_ai.messages import ToolReturnPart
+
+from outlast.bridge.errors import describe
+from outlast.bridge.messages import json_size
+from outlast.bridge.tool_step import AwaitsApproval, Denied, ToolResult, run_tool_step
+from outlast.engine.worker import Outcome
+from outlast.engine.workflow import Json
+from outlast.loop.approvals import request_approval
+from outlast.loop.context import CURRENT_CALL, CallInfo
+from outlast.loop.policy import Deny
+from outlast.loop.results import fit
+from outlast.loop.round import CallRecord
+from outlast.loop.runner import Overran
+from outlast.loop.step import Step, counted, failure
+from outlast.loop.tools import fingerprint
+
+
+@dataclass
+class _Checks:
+    step: Step
+    call: CallRecord
+    round: int
+
+    def admit(self, tool: ToolDefinition | None) -> None:
+        if (tool and fingerprint(tool)) != self.call.fingerprint:
+            change = "has changed" if tool else "was removed"
+            raise ToolFailed(f"Not run: the tool `{self.call.tool}` {change} since this call was made.")
+
+    async def needs_approval(self, tool: ToolDefinition, arguments: Json, *, nested: bool) -> bool:
+        if refusal := self.step.refusal(tool.name, tool):
+            raise Denied(refusal.reason)
+        edited = self.call.decision and self.call.decision["decision"] == "edit"
+        if self.call.cleared and not (nested or edited):
+            return False
+        try:
+            async with asyncio.timeout(self.step.harness.policy_timeout):
+                verdict = await self.step.consult_policy(tool, arguments, self.round, dict(self.step.state.usage))
+        except TimeoutError:
+            verdict = Deny("The policy did not decide within `policy_timeout`.")
+        if isinstance(verdict, Deny):
+            raise Denied(verdict.reason)
+        return verdict == "ask"
+
+
+def make_call(step: Step) -> list[Outcome]:
+    """A cancel does not stop a call in flight: half a refund is worse than a whole one."""
+    transcript, harness, position = step.transcript, step.harness, step.claim.task.input["position"]
+    round, carry = transcript.round, transcript.carry
+    assert round
+    assert carry is not None
+    call = round.calls[position]
+    key = hashlib.sha256(f"{step.info.run_id}:{round.step}:{position}".encode()).hexdigest()[:32]
+    approval = ToolApproved(override_args=call.decision.get("arguments")) if call.decision else None
+
+    async def run() -> ToolResult | AwaitsApproval:
+        CURRENT_CALL.set(CallInfo(**vars(step.info), key=key, step=round.step))
+        checks = _Checks(step, call, round.step)
+        return await run_tool_step(await step.opening(), transcript.messages, carry, call.id, checks, approval)
+
+    def error_result(text: str) -> ToolResult:
+        return ToolResult([ToolReturnPart(call.tool, text, call.id, outcome="failed")])
+
+    try:
+        result = step.runner.run(run(), harness.tool_timeout)
+    except ToolRetriesExceeded as error:
+        return [failure("tool_failed", "tool_retries_exhausted", error, position=position)]
+    except Overran:
+        result = error_result(f"The call passed `tool_timeout` ({harness.tool_timeout:g} s). Its outcome is unknown.")
+    except Exception as error:
+        result = error_result(describe(error))
+    if isinstance(result, AwaitsApproval):
+        schema = result.tool.parameters_json_schema
+        return [request_approval(round.step, position, call.id, call.tool, result.arguments, schema)]
+
+    parts = fit(result.parts, harness.tool_output_limit, harness.max_result_bytes)
+    data = {
+        "position": position,
+        "tool": call.tool if call.fingerprint else None,  # a name that the model made up is its text
+        "outcome": parts[0]["outcome"],
+        "bytes": json_size(parts),
+        "digest": step.digest([part.get("content") for part in parts]),
+    }
+    if usage := counted(result.effects.usage):
+        data["usage"] = usage
+    payload = {"parts": parts, "effects": result.effects.dump()}
+    return [Outcome("tool_completed", data, payload | ({"output": result.output} if result.output else {}))]

@@ -1,0 +1,183 @@
+"""Every transition of an agent run. Pure: no I/O, no clock, and never the text of the conversation."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from pydantic import TypeAdapter
+
+from outlast.engine.workflow import Command, End, Event, OpenWait, Record, StartActivity, Workflow
+from outlast.loop.limits import Limits
+from outlast.loop.state import PLACEHOLDER_BYTES, Call, State
+
+MODEL_ATTEMPTS = 4
+TOOL_ATTEMPTS = 3
+NOTIFY_PAUSES = (5, 30, 120, 600, 1800, 3600, 4 * 3600, 12 * 3600)
+GUARD_WINDOW, GUARD_WARNS_AT, GUARD_STOPS_AT = 30, 3, 5
+
+Step: TypeAlias = tuple[State, list[Command]]
+
+
+def decide(state: State | None, event: Event) -> Step:
+    if state is None:
+        return _next_turn(State(Limits.model_validate(event.data["limits"])))
+    if spent := event.data.get("usage"):
+        state = replace(state, usage=state.usage | {k: state.usage.get(k, 0) + n for k, n in spent.items()})
+    transition = _TRANSITIONS.get(event.type)
+    return transition(state, event) if transition else (state, [])
+
+
+def is_suspended(state: State) -> bool:
+    statuses = {call.status for call in state.calls}
+    return "waiting" in statuses and "running" not in statuses
+
+
+# Turns
+
+
+def _next_turn(state: State, delay: float = 0) -> Step:
+    if state.out_of_tokens:
+        return state, [End("stopped", "tokens_exhausted")]
+    name = f"model:{state.turns}:{state.failed_attempts}"
+    return state, [StartActivity(name, "model", "model", MODEL_ATTEMPTS - state.failed_attempts, delay=delay)]
+
+
+def _turn_completed(state: State, event: Event) -> Step:
+    state = replace(state, turns=state.turns + 1, failed_attempts=0)
+    if event.data.get("final"):  # `answered` or `bound_reached` is the next event
+        return state, []
+    if not event.data.get("calls"):
+        return _next_turn(state)
+    if state.out_of_tokens or state.rounds >= state.limits.max_steps:
+        stop = "tokens_exhausted" if state.out_of_tokens else "steps_exhausted"
+        return state, [Record("turn_discarded", {}), End("stopped", stop)]
+    calls = tuple(Call(**call) for call in event.data["calls"])
+    room = event.data.get("room")
+    if room is not None and (room := room - PLACEHOLDER_BYTES * len(calls)) < 0:
+        return state, [End("stopped", "transcript_full")]
+    return _advance(replace(state, rounds=state.rounds + 1, calls=calls, room=room))
+
+
+def _turn_failed(state: State, event: Event) -> Step:
+    state = replace(state, failed_attempts=state.failed_attempts + event.data.get("attempt", 1))
+    if "retry_after" not in event.data or state.failed_attempts >= MODEL_ATTEMPTS:
+        return _fail(state, event)
+    backoff = 2**state.failed_attempts * event.data["jitter"]
+    return _next_turn(state, delay=max(event.data["retry_after"], backoff))
+
+
+def _fail(state: State, event: Event) -> Step:
+    return state, [End("failed", "failed", event.sequence)]
+
+
+# Rounds
+
+
+def _advance(state: State) -> Step:
+    """Accept finished calls in call order, then start what may run, or the next turn."""
+    commands: list[Command] = []
+    while state.accepted < len(state.calls) and state.calls[state.accepted].status == "finished":
+        state, more = _accept(state)
+        commands += more
+        if more and isinstance(more[-1], End):
+            return state, commands
+    if state.accepted == len(state.calls):
+        state, more = _next_turn(replace(state, calls=(), accepted=0, room=None))
+        return state, commands + more
+
+    calls = list(state.calls)
+    for position in range(state.accepted, len(calls)):
+        call = calls[position]
+        if call.status == "finished":
+            continue
+        if call.status == "ready" and (call.parallel or position == state.accepted):
+            calls[position] = replace(call, status="running")
+            name = f"tool:{state.rounds - 1}:{position}" + (":approved" if call.signal else "")
+            attempts = 1 if call.at_most_once else TOOL_ATTEMPTS
+            commands.append(StartActivity(name, "tool", "tool", attempts, {"position": position}))
+        if not call.parallel:
+            break
+    return replace(state, calls=tuple(calls)), commands
+
+
+def _accept(state: State) -> Step:
+    call, where = state.calls[state.accepted], {"position": state.accepted}
+    room = None if state.room is None else state.room + PLACEHOLDER_BYTES - call.result_bytes
+    if room is not None and room < 0:
+        return state, [Record("result_dropped", where), End("stopped", "transcript_full")]
+    recent = (*state.recent, call.digest)[-GUARD_WINDOW:] if state.limits.loop_guard else ()
+    state = replace(state, accepted=state.accepted + 1, room=room, recent=recent)
+    repeats = recent.count(call.digest)
+    if repeats >= GUARD_STOPS_AT:
+        return state, [End("stopped", "loop_detected")]
+    return state, [Record("repeat_noticed", where | {"repeats": repeats})] if repeats >= GUARD_WARNS_AT else []
+
+
+def _update(state: State, position: int, **changes: Any) -> State:
+    calls = state.calls
+    return replace(state, calls=(*calls[:position], replace(calls[position], **changes), *calls[position + 1 :]))
+
+
+def _finish(state: State, position: int, result: str, result_bytes: int = PLACEHOLDER_BYTES) -> Step:
+    digest = hashlib.sha256((state.calls[position].digest + result).encode()).hexdigest()[:10]
+    return _advance(_update(state, position, status="finished", digest=digest, result_bytes=result_bytes))
+
+
+def _tool_completed(state: State, event: Event) -> Step:
+    data = event.data
+    return _finish(replace(state, tool_calls=state.tool_calls + 1), data["position"], data["digest"], data["bytes"])
+
+
+def _task_abandoned(state: State, event: Event) -> Step:
+    if event.data["task"] == "model":
+        return _fail(state, event)
+    if event.data["task"] == "tool":
+        return _finish(state, event.data["position"], "lost")
+    return _notification_failed(state, event)
+
+
+# Approvals
+
+
+def _approval_requested(state: State, event: Event) -> Step:
+    signal = event.data["signal"]
+    state = _update(state, event.data["position"], status="waiting", signal=signal)
+    return state, [OpenWait(signal, event.sequence, state.limits.approval_timeout), _notify(signal, 0)]
+
+
+def _wait_closed(state: State, event: Event) -> Step:
+    position = next(i for i, call in enumerate(state.calls) if call.signal == event.data["signal"])
+    decision = event.data.get("decision", "expired")
+    if decision in ("approve", "edit"):
+        return _advance(_update(state, position, status="ready"))
+    return _finish(state, position, decision)
+
+
+def _notify(signal: str, failures: int) -> StartActivity:
+    delay = NOTIFY_PAUSES[failures - 1] if failures else 0
+    input = {"signal": signal, "failures": failures}
+    return StartActivity(f"notify:{failures}:{signal}", "notify", "tool", TOOL_ATTEMPTS, input, delay)
+
+
+def _notification_failed(state: State, event: Event) -> Step:
+    signal, failures = event.data["signal"], event.data["failures"] + 1
+    still_open = any(call.signal == signal and call.status == "waiting" for call in state.calls)
+    return state, [_notify(signal, failures)] if still_open and failures <= len(NOTIFY_PAUSES) else []
+
+
+_TRANSITIONS: dict[str, Callable[[State, Event], Step]] = {
+    "turn_completed": _turn_completed,
+    "turn_failed": _turn_failed,
+    "answered": lambda state, event: (state, [End("completed", "completed", event.sequence)]),
+    "bound_reached": lambda state, event: (state, [End("stopped", event.data["stop"], event.sequence)]),
+    "tool_completed": _tool_completed,
+    "tool_failed": _fail,
+    "task_abandoned": _task_abandoned,
+    "approval_requested": _approval_requested,
+    "wait_answered": _wait_closed,
+    "wait_expired": _wait_closed,
+    "notification_failed": _notification_failed,
+}
+
+AGENT_LOOP = Workflow("agent", TypeAdapter(State), decide, is_suspended)

@@ -1,0 +1,17 @@
+"""What a deploy publishes about the user's harness. The api knows nothing else of it."""
+
+from pydantic import BaseModel
+
+from outlast.loop.limits import Limits
+
+KIND_PATTERN = r"^[a-z0-9_-]{1,64}$"
+
+
+class Kind(BaseModel):
+    limits: Limits
+    allow_system: bool
+    allow_history: bool
+
+
+class Manifest(BaseModel):
+    kinds: dict[str, Kind]

@@ -1,0 +1,113 @@
+"""A round as history tells it, and the one result that each of its calls gets. Plain JSON throughout."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from outlast.engine.rows import StoredEvent
+from outlast.engine.workflow import Json
+
+_ATTACHED = ("tool-return", "tool-availability-delta")
+
+
+@dataclass
+class CallRecord:
+    id: str
+    tool: str
+    fingerprint: str | None = None  # of the tool's schema and effect when it was called
+    cleared: bool = False  # the policy has seen these arguments
+    denied: str | None = None
+    signal: str | None = None
+    decision: Json | None = None
+    result: Json | None = None
+    error: tuple[str, str] | None = None  # the outcome and text of a result that no tool gave
+    repeats: int = 0
+
+
+@dataclass
+class Round:
+    step: int
+    calls: list[CallRecord]
+    at: datetime
+    recorded_parts: dict[tuple[int, int], Json] = field(default_factory=dict)  # by event and index
+
+    def apply(self, event: StoredEvent, payload: Json) -> None:
+        data = event.data
+        if event.type in ("wait_answered", "wait_expired"):
+            call = next(call for call in self.calls if call.signal == data["signal"])
+        elif "position" in data:
+            call = self.calls[data["position"]]
+        else:
+            return
+        self.at = event.at
+        match event.type:
+            case "approval_requested":
+                call.signal = data["signal"]
+            case "wait_answered" if payload["decision"] == "reject":
+                call.error = ("denied", f"A reviewer rejected this call. {payload.get('reason', '')}".strip())
+            case "wait_answered":
+                call.decision = payload
+            case "wait_expired":
+                call.error = ("denied", "Not run: no approval came before the deadline.")
+            case "tool_completed":
+                call.result = payload
+                self.recorded_parts |= {(event.sequence, i): part for i, part in enumerate(payload["parts"])}
+            case "tool_failed":
+                call.error = ("failed", payload["failure"]["message"])
+            case "task_abandoned":
+                call.error = ("interrupted", "The worker was lost during this call. Its outcome is unknown.")
+            case "repeat_noticed":
+                call.repeats = data["repeats"]
+            case "result_dropped":
+                for later in self.calls[data["position"] + 1 :]:
+                    later.result, later.error = None, ("skipped", "Skipped: the conversation is full.")
+                text = "The call ran, but its result was dropped: it would overflow `max_request_bytes`."
+                call.result, call.error = None, ("failed", text)
+
+    def parts(self, ended_as: str | None = None) -> list[Json]:
+        """Results in call order, then the content that tools sent along, as Pydantic AI orders them."""
+        parts = [part for call in self.calls for part in self._parts_of(call, ended_as)]
+        return sorted(parts, key=lambda part: part["part_kind"] not in _ATTACHED)
+
+    def _parts_of(self, call: CallRecord, ended_as: str | None) -> list[Json]:
+        if call.result:
+            first, *rest = call.result["parts"]
+        else:
+            first, rest = error_part(call.id, call.tool, *_why_no_result(call, ended_as), at=self.at), []
+        if call.decision and call.decision["decision"] == "edit":
+            arguments = json.dumps(call.decision["arguments"], ensure_ascii=False)
+            first = _with_note(first, f"A reviewer edited this call. Its arguments were changed to: {arguments}")
+        if call.repeats:
+            note = f"Warning: this call has now given the same result {call.repeats} times. Try something else."
+            first = _with_note(first, note)
+        return [first, *rest]
+
+
+def error_part(call_id: str, tool: str, outcome: str, text: str, at: datetime) -> Json:
+    return {
+        "part_kind": "tool-return",
+        "tool_name": tool,
+        "tool_call_id": call_id,
+        "content": text,
+        "outcome": outcome,
+        "timestamp": at.isoformat(),
+    }
+
+
+def _why_no_result(call: CallRecord, ended_as: str | None) -> tuple[str, str]:
+    if call.error:
+        return call.error
+    if call.denied is not None:
+        return "denied", call.denied
+    if ended_as == "cancelled" and (call.decision or not call.signal):
+        return "interrupted", "The run was cancelled before this call had a result. Its outcome is unknown."
+    return "skipped", f"Not run: the run ended first ({ended_as})."
+
+
+def _with_note(part: Json, note: str) -> Json:
+    content = part["content"]
+    if isinstance(content, str):
+        content = f"{content}\n[{note}]"
+    else:  # files are only recognised at the top of a list
+        content = [*content, note] if isinstance(content, list) else [content, note]
+    return part | {"content": content, "tool_kind": None}

@@ -1,0 +1,38 @@
+"""An agent run's state: counters, flags and digests, so it is as small at turn 2,000 as at turn 2."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from outlast.loop.limits import Limits
+
+# The room kept in a request for each call's error result, should its real one not fit.
+PLACEHOLDER_BYTES = 400
+
+
+@dataclass(frozen=True)
+class Call:
+    status: Literal["ready", "waiting", "running", "finished"]
+    digest: str  # of the tool and arguments, and once finished, of the result too
+    parallel: bool = False
+    at_most_once: bool = False
+    signal: str | None = None
+    result_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class State:
+    limits: Limits
+    turns: int = 0
+    failed_attempts: int = 0  # at the turn in flight
+    rounds: int = 0
+    tool_calls: int = 0
+    usage: dict[str, int] = field(default_factory=dict)
+    calls: tuple[Call, ...] = ()  # the round in flight
+    accepted: int = 0  # how many of them have passed the request cap and the loop guard
+    room: int | None = None  # the bytes left in the next request
+    recent: tuple[str, ...] = ()  # the digests that the loop guard compares
+
+    @property
+    def out_of_tokens(self) -> bool:
+        cap = self.limits.max_total_tokens
+        return cap is not None and self.usage.get("input_tokens", 0) + self.usage.get("output_tokens", 0) > cap

@@ -1,0 +1,40 @@
+"""What a tool declares about itself."""
+
+import hashlib
+import json
+
+from pydantic_ai import ToolDefinition
+
+from outlast.loop.policy import EFFECTS, Effect
+
+# The names of Outlast's own tools. An app's tool of such a name is hidden.
+RESERVED_TOOLS = frozenset({"load_skill"})
+
+
+def effect_of(tool: ToolDefinition) -> Effect:
+    hinted = "read_only" if tool.annotations and tool.annotations.read_only else "write"
+    declared = (tool.metadata or {}).get("effect", hinted)
+    for effect in EFFECTS:
+        if declared == effect:
+            return effect
+    raise ValueError(f"Tool {tool.name!r} declares the effect {declared!r}; it must be one of {', '.join(EFFECTS)}.")
+
+
+def is_at_most_once(tool: ToolDefinition) -> bool:
+    return bool((tool.metadata or {}).get("at_most_once"))
+
+
+def fingerprint(tool: ToolDefinition) -> str:
+    """Changes with the tool's effect or what its schema accepts, but not with its wording."""
+    text = json.dumps([effect_of(tool), _without_wording(tool.parameters_json_schema)], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _without_wording(schema: object) -> object:
+    if isinstance(schema, list):
+        return [_without_wording(item) for item in schema]
+    if isinstance(schema, dict):
+        # A property that is itself named "description" holds a schema, not a string.
+        wording = [key for key in ("description", "title") if isinstance(schema.get(key), str)]
+        return {key: _without_wording(value) for key, value in schema.items() if key not in wording}
+    return schema

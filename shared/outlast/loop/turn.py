@@ -1,0 +1,170 @@
+"""The model activity: one turn, and the policy's verdict on each call that it asks for."""
+
+import random
+from concurrent.futures import Future
+from contextlib import suppress
+
+from pydantic_ai import RunUsage
+from pydantic_ai.exceptions import AgentRunError
+
+from outlast.bridge.errors import retry_after
+from outlast.bridge.messages import json_size
+from outlast.bridge.model_step import ModelStep, RequestedCall, Turn
+from outlast.bridge.opening import InvalidHistory
+from outlast.bridge.requests import RequestGate, RequestTooLarge
+from outlast.bridge.settling import RoundResults
+from outlast.engine.worker import Outcome
+from outlast.engine.workflow import Json
+from outlast.logs import log_error, logger
+from outlast.loop.approvals import request_approval
+from outlast.loop.policy import Deny, Verdict
+from outlast.loop.runner import Overran
+from outlast.loop.state import PLACEHOLDER_BYTES
+from outlast.loop.step import Step, counted, failure
+from outlast.loop.tools import effect_of, fingerprint, is_at_most_once
+
+MAX_RETRY_AFTER_SECONDS = 24 * 3600
+SHORT_REASON_BYTES = 256
+
+
+def take_turn(step: Step, revoked: Future[None]) -> list[Outcome]:
+    limits, task, transcript = step.state.limits, step.claim.task, step.transcript
+    model_step = ModelStep(
+        RequestGate(
+            temperature=step.harness.temperature,
+            max_output_tokens=limits.max_output_tokens,
+            max_request_bytes=limits.max_request_bytes,
+        ),
+        transcript.messages,
+        transcript.carry,
+        _round_results(step),
+        last_attempt=task.attempt >= task.max_attempts,
+    )
+
+    async def run() -> Turn:
+        return await model_step.run(await step.opening())
+
+    try:
+        turn = step.runner.run(run(), step.harness.model_timeout, revoked)
+    except RequestTooLarge:
+        return [Outcome("bound_reached", {"stop": "transcript_full"})]
+    except Overran:
+        timeout = TimeoutError(f"the turn took longer than `model_timeout` ({step.harness.model_timeout:g} s)")
+        return [_failed(timeout, model_step.spent)]
+    except Exception as error:
+        log_error("a turn failed", error, run_id=task.run_id)
+        return [_failed(error, model_step.spent)]
+    return _outcomes(step, turn, counted(model_step.spent), model_step.gate.request_bytes)
+
+
+def _round_results(step: Step) -> RoundResults:
+    if not (round := step.transcript.round):
+        return RoundResults()
+    results = [call.result for call in round.calls if call.result]
+    output = next((result["output"] for result in results if "output" in result), None)
+    return RoundResults(round.parts(), [result["effects"] for result in results], output)
+
+
+def _failed(error: Exception, spent: RunUsage) -> Outcome:
+    data: Json = {"usage": counted(spent)}
+    if (seconds := retry_after(error)) is not None:
+        data |= {"retry_after": min(seconds, MAX_RETRY_AFTER_SECONDS), "jitter": round(random.uniform(0.5, 1), 2)}
+        code = "model_unavailable"
+    elif isinstance(error, InvalidHistory):
+        code = "invalid_history"
+    else:
+        code = "model_error" if isinstance(error, AgentRunError | ExceptionGroup) else "agent_error"
+    return failure("turn_failed", code, error, **data)
+
+
+def _outcomes(step: Step, turn: Turn, usage: Json, request_bytes: int) -> list[Outcome]:
+    replies = [m for m in turn.messages[-2:] if m["kind"] == "response"] if usage.get("requests") else []
+    reply = replies[-1]["parts"] if replies else []
+    verdicts = _judge(step, turn.calls, usage)
+    reply_bytes, cap = json_size(reply), step.harness.max_result_bytes
+    if cap and reply_bytes + _reason_bytes(verdicts) > cap:
+        verdicts = [_shortened(verdict) for verdict in verdicts]
+    reply_bytes += _reason_bytes(verdicts)
+
+    end, keep_reply = None, not any(part["part_kind"] == "tool-call" for part in reply)
+    if cap and reply_bytes > cap:
+        logger.warning("a reply was over max_result_bytes", extra={"run_id": step.claim.run.id})
+        end, keep_reply = Outcome("bound_reached", {"stop": "reply_too_large"}), False
+    elif turn.over_usage_limit:
+        end = Outcome("bound_reached", {"stop": "usage_limit"})
+    elif turn.capped:
+        text = "".join(part["content"] for part in reply if part["part_kind"] == "text")
+        end = Outcome("bound_reached", {"stop": "output_capped"}, {"output": text} if keep_reply else None)
+    elif turn.output:
+        end, keep_reply = Outcome("answered", {}, {"output": turn.output["value"]}), True
+    if end:
+        messages = turn.messages if keep_reply or not replies else turn.messages[: turn.messages.index(replies[-1])]
+        entry: Json = step.transcript.entry(turn.keep, messages) | {"carry": {}, "calls": []}
+        return [Outcome("turn_completed", {"usage": usage, "final": True}, entry), end]
+
+    judged = list(zip(turn.calls, verdicts, strict=True))
+    data: Json = {"usage": usage, "calls": [_for_the_flow(step, *pair) for pair in judged]}
+    if request_cap := step.state.limits.max_request_bytes:
+        data["room"] = request_cap - request_bytes - reply_bytes
+    entry = step.transcript.entry(turn.keep, turn.messages)
+    entry |= {"carry": turn.carry, "calls": [_for_the_round(*pair) for pair in judged]}
+    asks = [
+        request_approval(
+            step.state.rounds, position, call.id, call.name, call.arguments, call.tool.parameters_json_schema
+        )
+        for position, (call, verdict) in enumerate(judged)
+        if verdict == "ask" and call.tool and call.arguments is not None
+    ]
+    return [Outcome("turn_completed", data, entry), *asks]
+
+
+def _judge(step: Step, calls: list[RequestedCall], spent: Json) -> list[Verdict]:
+    usage = {name: step.state.usage.get(name, 0) + spent.get(name, 0) for name in step.state.usage | spent}
+    verdicts: list[Verdict] = []
+
+    async def judge() -> None:
+        for call in calls:
+            verdict: Verdict = step.refusal(call.name, call.tool) or "allow"
+            # An unknown tool or bad arguments go on to the tool step, which tells the model in the usual
+            # way. Should a hook repair the arguments there, the policy is asked there.
+            if verdict == "allow" and call.tool and call.arguments is not None:
+                verdict = await step.consult_policy(call.tool, call.arguments, step.state.rounds, usage)
+                if verdict == "allow" and call.tool.kind == "unapproved":
+                    verdict = "ask"
+            verdicts.append(verdict)
+
+    if calls:
+        with suppress(Overran):
+            step.runner.run(judge(), step.harness.policy_timeout)
+    decided = list(verdicts)
+    return decided + [Deny("The policy did not decide within `policy_timeout`.")] * (len(calls) - len(decided))
+
+
+def _reason_bytes(verdicts: list[Verdict]) -> int:
+    return sum(json_size(verdict.reason) for verdict in verdicts if isinstance(verdict, Deny))
+
+
+def _shortened(verdict: Verdict) -> Verdict:
+    if not isinstance(verdict, Deny):
+        return verdict
+    return Deny(verdict.reason.encode(errors="replace")[:SHORT_REASON_BYTES].decode(errors="ignore"))
+
+
+def _for_the_flow(step: Step, call: RequestedCall, verdict: Verdict) -> Json:
+    identity = (call.name, call.sent if call.arguments is None else call.arguments)
+    if isinstance(verdict, Deny):
+        digest = step.digest(identity, verdict.reason)
+        return {"status": "finished", "digest": digest, "result_bytes": PLACEHOLDER_BYTES}
+    flags = {
+        "parallel": call.tool and effect_of(call.tool) == "read_only" and not call.tool.sequential,
+        "at_most_once": call.tool and is_at_most_once(call.tool),
+    }
+    status = "waiting" if verdict == "ask" else "ready"
+    return {"status": status, "digest": step.digest(identity)} | {flag: True for flag in flags if flags[flag]}
+
+
+def _for_the_round(call: RequestedCall, verdict: Verdict) -> Json:
+    record = {"id": call.id, "tool": call.name}
+    if isinstance(verdict, Deny):
+        return record | {"denied": verdict.reason}
+    return {**record, "fingerprint": call.tool and fingerprint(call.tool), "cleared": call.arguments is not None}
