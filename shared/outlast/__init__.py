@@ -1,0 +1,49 @@
+"""Run a stock Pydantic AI agent as a durable workflow.
+
+The names here and in `outlast.testing` are the public ones. They load on first use,
+so that the api and workflow functions never import Pydantic AI.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from outlast.client import ApiError, Client
+    from outlast.loop.context import RunInfo, current_call
+    from outlast.loop.harness import Harness
+    from outlast.loop.policy import Deny, Rules, ToolCall
+    from outlast.wire import Approval, Event, Run
+
+_HOMES = {
+    "ApiError": "client",
+    "Approval": "wire",
+    "Client": "client",
+    "Deny": "loop.policy",
+    "Event": "wire",
+    "Harness": "loop.harness",
+    "Rules": "loop.policy",
+    "Run": "wire",
+    "RunInfo": "loop.context",
+    "ToolCall": "loop.policy",
+    "current_call": "loop.context",
+}
+__all__ = [
+    "ApiError",
+    "Approval",
+    "Client",
+    "Deny",
+    "Event",
+    "Harness",
+    "Rules",
+    "Run",
+    "RunInfo",
+    "ToolCall",
+    "current_call",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'outlast' has no attribute {name!r}")
+        return getattr(import_module(f"outlast.{_HOMES[name]}"), name)

@@ -1,0 +1,44 @@
+"""List approvals and decide them with a key."""
+
+from typing import Annotated
+
+from aws_lambda_powertools.event_handler.openapi.params import Query
+
+from outlast import wire
+from outlast.api import views
+from outlast.api.bodies import MAX_SIGNAL_BYTES, Decision
+from outlast.api.decisions import decide
+from outlast.api.paging import Limit, Name
+from outlast.api.problems import Problem, Reply, reply
+from outlast.api.resolver import app, request
+from outlast.engine import waits
+
+
+@app.endpoint("GET /v1/approvals", "reader", wire.ApprovalPage)
+def list_approvals(
+    run_id: Name = None,
+    tenant: Name = None,
+    cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,9}\.[A-Za-z0-9_:-]{1,128}$")] = None,
+    limit: Limit = 50,
+) -> Reply:
+    """List open approvals, oldest run first"""
+    after_request, _, after_run = (cursor or "0.").partition(".")
+    found = waits.oldest_open(
+        request.engine,
+        tenant=request.tenant(tenant),
+        run_id=run_id,
+        after=(after_run, int(after_request)),
+        limit=limit + 1,
+    )
+    page = views.approvals(request.engine, found[:limit])
+    last = found[len(page) - 1] if len(found) > len(page) else None
+    return reply(wire.ApprovalPage(approvals=page, next_cursor=f"{last.request}.{last.run_id}" if last else None))
+
+
+@app.endpoint("POST /v1/runs/<run_id>/signals/<signal>", "approver", wire.Decided, max_body=MAX_SIGNAL_BYTES)
+def send_signal(run_id: str, signal: str, decision: Decision) -> Reply:
+    """Approve, edit or reject a call"""
+    wait = waits.find(request.engine, request.run(run_id).id, signal)
+    if wait is None:
+        raise Problem(404, "signal_not_found", f"Run {run_id} has never waited on {signal}.")
+    return reply(decide(request.engine, wait, decision, by=request.key.id))

@@ -1,0 +1,89 @@
+"""Request bodies: their limits and their shapes."""
+
+import base64
+from codecs import BOM_UTF8
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic_core import from_json
+
+from outlast.api.problems import Problem
+from outlast.engine.workflow import Json
+from outlast.loop.limits import Count, Positive, WaitSeconds
+from outlast.wire import Role
+
+MAX_BODY_BYTES = 4 * 1024 * 1024
+MAX_SIGNAL_BYTES = 256 * 1024
+MAX_DEPTH = 64
+
+# Ids and names reach SQL and logs, so they are plain.
+PLAIN = r"^[A-Za-z0-9._:@+-]{1,128}$"
+Tenant = Annotated[str, Field(pattern=PLAIN)]
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class StartRun(_Body):
+    kind: str = Field(description="The agent's name.")
+    input: str = Field(min_length=1)
+    system: str | None = Field(None, description="Further instructions. The agent must allow them.")
+    history: list[Json] | None = Field(None, description="Earlier messages. The agent must allow them.")
+    session: str | None = Field(None, max_length=1024)
+    tenant: Tenant | None = Field(None, description="Ignored when the key has a tenant.")
+    context: Json | None = Field(None, description="For the agent's `deps` factory.")
+
+    max_steps: Count | None = None
+    max_total_tokens: Positive | None = None
+    max_output_tokens: Positive | None = None
+    approval_timeout: WaitSeconds | None = None
+    max_request_bytes: Count | None = None
+    read_only: bool | None = None
+    loop_guard: bool | None = None
+
+
+class Decision(_Body):
+    decision: Literal["approve", "edit", "reject"]
+    arguments: Json | None = Field(None, description="With `edit` only: all of the call's arguments.")
+    reason: str | None = Field(None, description="With `reject` only. The model reads it.")
+
+    @model_validator(mode="after")
+    def _fields_fit_the_decision(self) -> Self:
+        if (self.arguments is None) == (self.decision == "edit"):
+            raise ValueError("`arguments` must come with `edit`, and with nothing else")
+        if self.reason and self.decision != "reject":
+            raise ValueError("`reason` comes only with `reject`")
+        self.reason = self.reason or None
+        return self
+
+
+class CreateKey(_Body):
+    role: Role
+    name: str = Field("", max_length=128, pattern=r"^[^\x00-\x1f]*$")
+    tenant: Tenant | None = Field(None, description="Ignored when the key has a tenant.")
+
+
+def read_body(event: Json, limit: int) -> bytes:
+    text: str = event.get("body") or ""
+    body = base64.b64decode(text) if event.get("isBase64Encoded") else text.encode(errors="replace")
+    if len(body) > limit:
+        raise Problem(413, "body_too_large", f"The body is {len(body):,} bytes; the limit is {limit:,}.")
+    return body
+
+
+def parse_json(body: bytes) -> Any:
+    too_deep = Problem(400, "body_too_deep", f"The body is nested more than {MAX_DEPTH} levels deep.")
+    try:
+        value = from_json(body.removeprefix(BOM_UTF8), allow_inf_nan=False)
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise too_deep from None
+        raise Problem(400, "invalid_json", f"The body is not valid JSON: {error}.") from None
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return value
+        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+    raise too_deep

@@ -1,0 +1,39 @@
+"""Take a person's decision on a gated call, from a key or from a link."""
+
+from outlast import wire
+from outlast.api.bodies import Decision
+from outlast.api.problems import Problem
+from outlast.engine import waits
+from outlast.engine.core import Engine
+from outlast.engine.workflow import Json
+
+
+def decide(engine: Engine, wait: waits.Wait, decision: Decision, by: str) -> wire.Decided:
+    answer = decision.model_dump(exclude_none=True)
+    if not wait.closed_as:
+        if decision.arguments is not None and not wait.overdue:
+            _check_arguments(decision.arguments, engine.codec.decode(wait.question))
+        wait = waits.answer(engine, wait, {"decision": decision.decision, "by": by}, answer)
+    if wait.closed_as != "wait_answered" or not wait.answer:
+        raise Problem(409, "wait_closed", f"This decision came too late: {why_closed(engine, wait)}.")
+    if engine.codec.decode(wait.answer) != answer:
+        raise Problem(409, "already_decided", f"This decision changed nothing: {why_closed(engine, wait)}.")
+    return wire.Decided(run_id=wait.run_id, signal=wait.signal, decision=decision.decision)
+
+
+def why_closed(engine: Engine, wait: waits.Wait) -> str:
+    if wait.closed_as == "wait_answered" and wait.answer:
+        return f"the call was already decided ({engine.codec.decode(wait.answer)['decision']})"
+    return "the run has ended" if wait.closed_as == "run_ended" else "the deadline has passed"
+
+
+def _check_arguments(arguments: Json, question: Json) -> None:
+    from jsonschema import Draft202012Validator  # slow to import, and only an edit needs it
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    # An empty registry, so that a `$ref` in a tool's schema is never fetched.
+    validator = Draft202012Validator(question["schema"], registry=Registry())
+    if error := best_match(validator.iter_errors(arguments)):
+        where = ".".join(map(str, ["arguments", *error.absolute_path]))
+        raise Problem(422, "invalid_arguments", f"{where} does not fit `{question['tool']}`: {error.message}")

@@ -1,0 +1,77 @@
+"""The link in a webhook: whoever has it may see and decide that one call, with no key."""
+
+import hmac
+from typing import Annotated
+from urllib.parse import parse_qsl
+
+from aws_lambda_powertools.event_handler.openapi.params import Query
+from pydantic import ValidationError
+
+from outlast import wire
+from outlast.api.bodies import MAX_SIGNAL_BYTES, Decision, parse_json, read_body
+from outlast.api.decisions import decide, why_closed
+from outlast.api.link_page import approval_page, notice_page
+from outlast.api.problems import Problem, Reply, invalid, reply
+from outlast.api.resolver import app, request
+from outlast.engine import waits
+from outlast.engine.workflow import Json
+
+Token = Annotated[str, Query()]
+
+
+@app.endpoint("GET /v1/links/<run_id>/<signal>", None, None)
+def show_link(run_id: str, signal: str, token: Token = "") -> Reply:
+    """Show a call and the three choices; it never decides"""
+    try:
+        wait, question = _open_link(run_id, signal, token)
+    except Problem as problem:
+        if not _from_browser():
+            raise
+        return notice_page(problem.detail, problem.status)
+    if wait.closed_as:
+        return notice_page(f"Nothing is left to do: {why_closed(request.engine, wait)}.")
+    return approval_page(wait, question, token)
+
+
+@app.endpoint("POST /v1/links/<run_id>/<signal>", None, wire.Decided, max_body=MAX_SIGNAL_BYTES)
+def decide_by_link(run_id: str, signal: str, decision: Decision, token: Token = "") -> Reply:
+    """Approve, edit or reject a call"""
+    wait, _ = _open_link(run_id, signal, token)
+    return reply(decide(request.engine, wait, decision, by="link"))
+
+
+@app.endpoint("POST /v1/links/<run_id>/<signal>/form", None, None, max_body=MAX_SIGNAL_BYTES)
+def decide_by_form(run_id: str, signal: str, token: Token = "") -> Reply:
+    """Take the form on a link's page"""
+    form = dict(parse_qsl(read_body(request.event.raw_event, MAX_SIGNAL_BYTES).decode(errors="replace")))
+    try:
+        wait, _ = _open_link(run_id, signal, token)
+        decided = decide(request.engine, wait, _decision(form), by="link")
+    except Problem as problem:
+        advice = " Go back to correct it." if problem.status in (400, 422) else ""
+        return notice_page(problem.detail + advice, problem.status)
+    return notice_page(f"Your decision is recorded: {decided.decision}.")
+
+
+def _decision(form: dict[str, str]) -> Decision:
+    fields: Json = {**form}
+    if "arguments" in form:
+        fields["arguments"] = parse_json(form["arguments"].encode())
+    try:
+        return Decision.model_validate(fields)
+    except ValidationError as error:
+        raise invalid(error.errors()) from None
+
+
+def _open_link(run_id: str, signal: str, token: str) -> tuple[waits.Wait, Json]:
+    wait = waits.find(request.engine, run_id, signal)
+    question = request.engine.codec.decode(wait.question) if wait else None
+    if not (wait and question and hmac.compare_digest(token.encode(errors="replace"), question["token"].encode())):
+        raise Problem(403, "invalid_link", "This link is not valid: its token does not belong to this approval.")
+    if wait.overdue:
+        raise Problem(410, "link_expired", f"This link expired at {wait.deadline.isoformat(timespec='seconds')}.")
+    return wait, question
+
+
+def _from_browser() -> bool:
+    return "text/html" in request.event.headers.get("accept", "")

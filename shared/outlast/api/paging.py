@@ -1,0 +1,43 @@
+"""Pages that fit Lambda's reply, and waits that fit API Gateway's timeout."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Annotated, TypeVar
+
+from aws_lambda_powertools.event_handler.openapi.params import Query
+from pydantic_core import to_json
+
+from outlast.api.bodies import PLAIN
+
+T = TypeVar("T")
+
+# A reply is 6 MB at most, after its body has been escaped into a JSON string.
+PAGE_BYTES = 1024 * 1024
+MAX_WAIT_SECONDS = 25
+
+Limit = Annotated[int, Query(ge=1, le=500)]
+Wait = Annotated[
+    float, Query(ge=0, allow_inf_nan=False, description=f"Seconds; more than {MAX_WAIT_SECONDS} counts as that.")
+]
+Name = Annotated[str | None, Query(pattern=PLAIN)]
+
+
+def fitting(items: Iterable[T]) -> list[T]:
+    """The first items that fit a page, and always one."""
+    page: list[T] = []
+    size = 0
+    for item in items:
+        size += len(to_json(item))
+        if page and size > PAGE_BYTES:
+            break
+        page.append(item)
+    return page
+
+
+def poll(read: Callable[[], T], done: Callable[[T], bool], seconds: float) -> T:
+    """It polls because LISTEN would pin an RDS Proxy connection."""
+    deadline, pause = time.monotonic() + min(seconds, MAX_WAIT_SECONDS), 0.02
+    while not done(value := read()) and (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(pause, left))
+        pause = min(pause * 1.5, 0.5)
+    return value

@@ -1,0 +1,38 @@
+"""Replies, and errors as RFC 9457 problems."""
+
+from collections.abc import Iterable, Mapping
+from http import HTTPStatus
+from typing import Any, TypeAlias
+
+from aws_lambda_powertools.event_handler import Response
+from pydantic import BaseModel
+
+from outlast.wire import ProblemDetails
+
+MAX_DETAIL_CHARS = 1000
+
+Reply: TypeAlias = Response[Any]
+
+
+class Problem(Exception):
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        super().__init__(code)
+        self.status, self.code = status, code
+        self.detail = detail[:MAX_DETAIL_CHARS].encode(errors="replace").decode()
+
+    def response(self) -> Reply:
+        body = ProblemDetails(
+            title=HTTPStatus(self.status).phrase, status=self.status, code=self.code, detail=self.detail
+        )
+        headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}.get(self.status)
+        return Response(self.status, "application/problem+json", body.model_dump_json(), headers)
+
+
+def reply(body: BaseModel, status: int = 200) -> Reply:
+    return Response(status, "application/json", body.model_dump_json(), {"Cache-Control": "no-store"})
+
+
+def invalid(errors: Iterable[Mapping[str, Any]]) -> Problem:
+    """Pydantic's errors, by field and without the values."""
+    causes = (f"{'.'.join(map(str, error['loc']))}: {error['msg']}".lstrip(": ") for error in errors)
+    return Problem(422, "invalid_request", "; ".join(causes))

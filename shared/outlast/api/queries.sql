@@ -1,0 +1,28 @@
+-- name: find_key
+SELECT id, name, role, tenant, created_at, revoked_at FROM outlast.api_keys
+WHERE digest = %(digest)s AND revoked_at IS NULL
+
+-- name: put_key
+-- Putting the same key again changes nothing, so a revoked one stays revoked.
+INSERT INTO outlast.api_keys AS old (id, digest, name, role, tenant)
+VALUES (%(id)s, %(digest)s, %(name)s, %(role)s, %(tenant)s)
+ON CONFLICT (id) DO UPDATE
+SET digest = excluded.digest, revoked_at = CASE WHEN old.digest = excluded.digest THEN old.revoked_at END
+RETURNING id, name, role, tenant, created_at, revoked_at
+
+-- name: list_keys
+SELECT id, name, role, tenant, created_at, revoked_at FROM outlast.api_keys
+WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s) AND id > %(after)s
+ORDER BY id LIMIT %(limit)s
+
+-- name: revoke_key
+UPDATE outlast.api_keys SET revoked_at = coalesce(revoked_at, outlast.now())
+WHERE id = %(id)s AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
+RETURNING id, name, role, tenant, created_at, revoked_at
+
+-- name: read_manifest
+SELECT body FROM outlast.manifest
+
+-- name: publish_manifest
+INSERT INTO outlast.manifest (body) VALUES (%(body)s)
+ON CONFLICT (only_row) DO UPDATE SET body = excluded.body

@@ -1,0 +1,170 @@
+"""Powertools' resolver, with keys, roles and body limits checked before anything is validated."""
+
+import re
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar, get_args
+from urllib.parse import unquote
+
+import psycopg
+from aws_lambda_powertools.event_handler import APIGatewayHttpResolver, Response
+from aws_lambda_powertools.event_handler.api_gateway import ResponseBuilder, Route
+from aws_lambda_powertools.event_handler.exceptions import NotFoundError
+from aws_lambda_powertools.event_handler.openapi.exceptions import RequestValidationError
+from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEventV2
+from pydantic import BaseModel
+
+from outlast.api import store
+from outlast.api.bodies import MAX_BODY_BYTES, PLAIN, parse_json, read_body
+from outlast.api.problems import Problem, invalid
+from outlast.engine import runs
+from outlast.engine.core import Engine
+from outlast.engine.rows import Run
+from outlast.engine.workflow import Json
+from outlast.logs import log_error
+from outlast.loop.transcript import Transcripts
+from outlast.wire import Key, ProblemDetails, Role
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+ROLES: tuple[Role, ...] = get_args(Role)  # each may do all that those before it may
+
+
+class Services:
+    """What one sandbox keeps between requests."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.transcripts = Transcripts(engine)
+
+
+class _Request(threading.local):
+    """The request being served. `outlast dev` serves several at once, each on its own thread."""
+
+    services: Services
+    event: APIGatewayProxyEventV2
+    key: Key
+
+    def __init__(self) -> None:
+        self.context: Json = {}
+
+    @property
+    def engine(self) -> Engine:
+        return self.services.engine
+
+    def tenant(self, named: str | None) -> str | None:
+        return self.key.tenant or named
+
+    def run(self, run_id: str) -> Run:
+        """Another tenant's run looks exactly like one that does not exist."""
+        run = runs.find(self.engine, run_id)
+        if run is None or self.key.tenant not in (None, run.tenant):
+            raise Problem(404, "run_not_found", f"There is no run {run_id}.")
+        return run
+
+
+request = _Request()
+
+
+@dataclass(frozen=True)
+class Guard:
+    role: Role | None
+    max_body: int
+
+
+class Resolver(APIGatewayHttpResolver):
+    # Powertools keeps these two on the class and the instance, where threads would share them.
+    current_event = property(lambda _: request.event)
+    context = property(lambda _: request.context, lambda _, value: None)
+
+    def __init__(self) -> None:
+        super().__init__(enable_validation=True)
+        self.guards: dict[Callable[..., Any], Guard] = {}
+        self.exception_handler(Exception)(_as_problem)
+        self.not_found(_as_problem)
+
+    def endpoint(
+        self,
+        route: str,
+        role: Role | None,
+        replies: type[BaseModel] | None,
+        *,
+        status: int = 200,
+        max_body: int = MAX_BODY_BYTES,
+    ) -> Callable[[Handler], Handler]:
+        """Register `METHOD /path` for keys of at least `role`, or for anyone."""
+        method, path = route.split()
+        success: Any = {"application/json": {"model": replies}} if replies else {"*/*": {"schema": {}}}
+        problem: Any = {"description": "A problem", "content": {"application/problem+json": {"model": ProblemDetails}}}
+        responses = dict.fromkeys((400, 401, 403, 404, 409, 410, 413, 422, 503), problem)
+        responses[status] = {"description": "Success", "content": success}
+
+        def register(handler: Handler) -> Handler:
+            self.guards[handler] = Guard(role, max_body)
+            self.route(
+                path,
+                method,
+                summary=handler.__doc__,
+                description=f"Needs the role `{role}` or a higher one." if role else "Needs no key.",
+                operation_id=handler.__name__,
+                status_code=status,
+                responses=responses,
+                security=[{"key": []}] if role else [],
+            )(handler)
+            return handler
+
+        return register
+
+    def serve(self, services: Services, event: Json, context: Any) -> Json:
+        request.services = services
+        request.event = APIGatewayProxyEventV2(event | {"headers": dict(event.get("headers") or {})})
+        return self.resolve(event, context)
+
+    def _call_route(self, route: Route, route_arguments: dict[str, str]) -> ResponseBuilder[Any]:
+        ids = {name: unquote(value) for name, value in route_arguments.items()}
+        try:
+            if guard := self.guards.get(route.func):
+                self._admit(guard, route, ids)
+        except Exception as error:
+            return ResponseBuilder(_as_problem(error), route=route)
+        return super()._call_route(route, ids)
+
+    def _admit(self, guard: Guard, route: Route, ids: dict[str, str]) -> None:
+        if guard.role:
+            request.key = _authenticate(guard.role)
+        if not all(re.fullmatch(PLAIN, id) for id in ids.values()):
+            raise Problem(404, "not_found", "The path holds something that is not an id.")
+        event = request.event.raw_event
+        body = read_body(event, guard.max_body)
+        if route.dependant.body_params:  # it is JSON, whatever `curl -d` calls it
+            event["headers"] = {k: v for k, v in event["headers"].items() if k.lower() != "content-type"}
+            vars(request.event)["json_body"] = parse_json(body)
+
+
+def _authenticate(needed: Role) -> Key:
+    scheme, _, secret = request.event.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not secret.strip():
+        raise Problem(401, "missing_key", "Send an API key as `Authorization: Bearer <key>`.")
+    key = store.find_key(request.engine.database, secret.strip())
+    if key is None:
+        raise Problem(401, "unknown_key", "This API key is unknown or was revoked.")
+    if ROLES.index(key.role) < ROLES.index(needed):
+        raise Problem(403, "role_too_low", f"This needs the role `{needed}`; the key has `{key.role}`.")
+    return key
+
+
+def _as_problem(error: Exception) -> Response[str]:
+    if isinstance(error, Problem):
+        return error.response()
+    if isinstance(error, RequestValidationError):
+        return invalid(error.errors()).response()
+    if isinstance(error, NotFoundError):
+        return Problem(404, "no_such_route", "No route has this method and path. See /v1/openapi.json.").response()
+    log_error("a request failed", error)
+    if isinstance(error, psycopg.OperationalError):
+        return Problem(503, "database_unavailable", "The database cannot be reached. Try again.").response()
+    return Problem(500, "internal_error", f"{type(error).__name__}. The api function's log says where.").response()
+
+
+app = Resolver()

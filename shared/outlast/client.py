@@ -1,0 +1,146 @@
+"""A client of the HTTP API."""
+
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from types import TracebackType
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx2
+
+from outlast.wire import Approval, Event, Key, NewKey, Role, Run, RunSummary, Status
+
+DEFAULT_URL = "http://127.0.0.1:8787"
+MAX_WAIT_SECONDS = 25
+RETRY_PAUSES = (0.2, 1, 3)
+RETRY_STATUSES = (429, 502, 503, 504)
+
+
+class ApiError(Exception):
+    """The API refused a request, or could not be reached (`status` is then 0)."""
+
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.status, self.code, self.detail = status, code, detail
+
+
+class Client:
+    """`url` and `api_key` default to `OUTLAST_URL` and `OUTLAST_API_KEY`."""
+
+    def __init__(
+        self, url: str | None = None, api_key: str | None = None, *, transport: httpx2.BaseTransport | None = None
+    ) -> None:
+        api_key = (api_key or os.environ.get("OUTLAST_API_KEY", "")).strip()
+        self._http = httpx2.Client(
+            base_url=url or os.environ.get("OUTLAST_URL") or DEFAULT_URL,
+            headers={"authorization": f"Bearer {api_key}"} if api_key else {},
+            timeout=35,
+            transport=transport,
+        )
+
+    def start(self, kind: str, input: str, *, idempotency_key: str | None = None, **settings: Any) -> Run:
+        """Start a run. `settings` are the other fields of `POST /v1/runs`."""
+        headers = {"idempotency-key": idempotency_key or secrets.token_hex(16)}  # makes our own retries safe
+        body = {"kind": kind, "input": input, **settings}
+        return Run(**self._request("POST", "/v1/runs", json=body, headers=headers))
+
+    def get(self, run_id: str) -> Run:
+        return Run(**self._request("GET", _run_path(run_id)))
+
+    def wait(self, run_id: str, timeout: float | None = None) -> Run:
+        """The run, once it has ended or is suspended. Raises `TimeoutError` after `timeout` seconds."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            wait = max(0, min(MAX_WAIT_SECONDS, deadline - time.monotonic()))
+            run = Run(**self._request("GET", _run_path(run_id), params={"wait": wait}))
+            if run.status != "running":
+                return run
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"Run {run_id} is still running after {timeout} s.")
+
+    def cancel(self, run_id: str) -> Run:
+        return Run(**self._request("POST", _run_path(run_id) + "/cancel"))
+
+    def runs(
+        self, *, kind: str | None = None, status: Status | None = None, tenant: str | None = None
+    ) -> Iterator[RunSummary]:
+        """Newest first."""
+        return (RunSummary(**run) for run in self._pages("/v1/runs", kind=kind, status=status, tenant=tenant))
+
+    def messages(self, run_id: str) -> list[dict[str, Any]]:
+        """The conversation, as JSON that `pydantic_ai.ModelMessagesTypeAdapter` reads."""
+        return list(self._pages(_run_path(run_id) + "/messages"))
+
+    def events(self, run_id: str, *, after: int = 0, wait: float = 0) -> Iterator[Event]:
+        """The events after number `after`. If there are none yet, waits up to `wait` seconds for one."""
+        path = _run_path(run_id) + "/events"
+        while page := self._request("GET", path, params={"after": after, "wait": wait})["events"]:
+            yield from (Event(**event) for event in page)
+            after, wait = page[-1]["sequence"], 0
+
+    def approvals(self, *, run_id: str | None = None, tenant: str | None = None) -> Iterator[Approval]:
+        """The open approvals, oldest run first."""
+        return (Approval(**approval) for approval in self._pages("/v1/approvals", run_id=run_id, tenant=tenant))
+
+    def approve(self, run_id: str, signal: str) -> None:
+        self._signal(run_id, signal, {"decision": "approve"})
+
+    def edit(self, run_id: str, signal: str, arguments: dict[str, Any]) -> None:
+        """Approve the call with these arguments in place of the model's."""
+        self._signal(run_id, signal, {"decision": "edit", "arguments": arguments})
+
+    def reject(self, run_id: str, signal: str, reason: str = "") -> None:
+        self._signal(run_id, signal, {"decision": "reject", "reason": reason})
+
+    def create_key(self, role: Role, *, name: str = "", tenant: str | None = None) -> NewKey:
+        body = {"role": role, "name": name, "tenant": tenant}
+        return NewKey(**self._request("POST", "/v1/keys", json=body, pauses=()))
+
+    def keys(self) -> Iterator[Key]:
+        return (Key(**key) for key in self._pages("/v1/keys"))
+
+    def revoke_key(self, key_id: str) -> Key:
+        return Key(**self._request("DELETE", f"/v1/keys/{quote(key_id, safe='')}"))
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+        self.close()
+
+    def _signal(self, run_id: str, signal: str, body: dict[str, Any]) -> None:
+        self._request("POST", f"{_run_path(run_id)}/signals/{quote(signal, safe=':')}", json=body)
+
+    def _pages(self, path: str, **filters: str | None) -> Iterator[dict[str, Any]]:
+        params = {name: value for name, value in filters.items() if value is not None}
+        while True:
+            page = self._request("GET", path, params=params)
+            yield from page[path.rpartition("/")[2]]
+            if not page["next_cursor"]:
+                return
+            params["cursor"] = page["next_cursor"]
+
+    def _request(self, method: str, path: str, pauses: tuple[float, ...] = RETRY_PAUSES, **options: Any) -> Any:
+        try:
+            reply = self._http.request(method, path, **options)
+        except httpx2.TransportError as cause:
+            error = ApiError(0, "unreachable", f"Could not reach {self._http.base_url}: {cause}")
+        else:
+            if reply.is_success:
+                return reply.json()
+            problem = reply.json() if "problem+json" in reply.headers.get("content-type", "") else {}
+            detail = problem.get("detail", f"{reply.status_code} from {reply.url}: {reply.text[:200]}")
+            error = ApiError(reply.status_code, problem.get("code", "unexpected_reply"), detail)
+        if not pauses or error.status not in (0, *RETRY_STATUSES):
+            raise error
+        time.sleep(pauses[0])
+        return self._request(method, path, pauses[1:], **options)
+
+
+def _run_path(run_id: str) -> str:
+    return f"/v1/runs/{quote(run_id, safe='')}"

@@ -1,0 +1,39 @@
+"""Put the parts together."""
+
+from collections.abc import Callable
+
+from outlast.aws.clients import Clients
+from outlast.aws.s3 import S3Blobs
+from outlast.aws.scheduler import OneTimeSchedules
+from outlast.aws.sqs import SqsQueues
+from outlast.engine.codec import Codec
+from outlast.engine.core import Engine
+from outlast.engine.database import Database
+from outlast.engine.folder import FolderBlobs
+from outlast.engine.ports import Blobs, Queues, Schedules
+from outlast.engine.waking import Waker
+from outlast.loop.flow import AGENT_LOOP
+from outlast.settings import Settings
+
+WORKFLOWS = {AGENT_LOOP.name: AGENT_LOOP}
+
+
+def assemble(conninfo: Callable[[], str], queues: Queues, schedules: Schedules, blobs: Blobs) -> Engine:
+    return Engine(Database(conninfo), Codec(blobs), Waker(queues, schedules), WORKFLOWS)
+
+
+def connect(settings: Settings) -> Engine:
+    """Nothing is opened until it is used."""
+    clients = Clients(settings.emulator_url)
+    if settings.payload_bucket:
+        blobs: Blobs = S3Blobs(clients, settings.payload_bucket)
+    elif settings.payload_folder:
+        blobs = FolderBlobs(settings.payload_folder)
+    else:
+        raise ValueError("Set OUTLAST_PAYLOAD_BUCKET or OUTLAST_PAYLOAD_FOLDER.")
+    return assemble(
+        lambda: settings.database_url,
+        SqsQueues(clients, settings.queue_urls),
+        OneTimeSchedules(clients, settings.schedule_group, settings.scheduler_role_arn, settings.queue_arns),
+        blobs,
+    )
