@@ -1,0 +1,38 @@
+"""The `outlast` command."""
+
+import sys
+
+import typer
+
+from outlast.cli import approvals, keys, local, runs
+from outlast.cli.output import say
+from outlast.client import ApiError
+from outlast.local.errors import LocalError
+
+app = typer.Typer(
+    help="Run Pydantic AI agents durably. OUTLAST_URL and OUTLAST_API_KEY say which deployment to talk to.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(local.demo)
+app.command()(local.dev)
+app.command()(runs.run)
+app.add_typer(runs.app, name="runs")
+app.add_typer(approvals.app, name="approvals")
+app.add_typer(keys.app, name="keys")
+
+_HINTS = {
+    "missing_key": " Set OUTLAST_API_KEY.",
+    "unknown_key": " Check OUTLAST_API_KEY.",
+    "unreachable": "\nStart `outlast dev`, or set OUTLAST_URL.",
+}
+
+
+def main() -> None:
+    try:
+        app(prog_name="outlast")
+    except (ApiError, LocalError) as error:
+        say(f"Error: {error}{_HINTS.get(getattr(error, 'code', ''), '')}", err=True)
+        sys.exit(1)

@@ -1,0 +1,90 @@
+"""`outlast approvals`, and the question that `outlast run` asks."""
+
+from typing import Annotated
+
+import typer
+
+from outlast.cli.groups import group
+from outlast.cli.output import AsJson, inline, json_object, say, say_one, say_table
+from outlast.client import ApiError, Client
+from outlast.wire import Approval, Decided
+
+Signal = Annotated[str | None, typer.Argument(help="Needed when the run waits on several calls.")]
+
+app = group("List and decide approvals.")
+
+
+@app.command("list")
+def list_approvals(run_id: str | None = None, tenant: str | None = None, as_json: AsJson = False) -> None:
+    """List open approvals."""
+    say_table(
+        Client().approvals(run_id=run_id, tenant=tenant),
+        as_json,
+        "RUN SIGNAL DEADLINE TOOL ARGUMENTS",
+        lambda a: (a.run_id, a.signal, a.deadline, a.tool, inline(a.arguments)),
+    )
+
+
+@app.command()
+def approve(run_id: str, signal: Signal = None, as_json: AsJson = False) -> None:
+    """Let a call run as asked."""
+    Client().approve(run_id, signal := signal or _only_signal(run_id))
+    _confirm(run_id, signal, "approve", as_json)
+
+
+@app.command()
+def edit(
+    run_id: str,
+    arguments: Annotated[str, typer.Option(help="All of the call's arguments, as a JSON object.")],
+    signal: Signal = None,
+    as_json: AsJson = False,
+) -> None:
+    """Let a call run with other arguments."""
+    Client().edit(run_id, signal := signal or _only_signal(run_id), json_object(arguments))
+    _confirm(run_id, signal, "edit", as_json)
+
+
+@app.command()
+def reject(run_id: str, signal: Signal = None, reason: str = "", as_json: AsJson = False) -> None:
+    """Refuse a call. The model reads the reason."""
+    Client().reject(run_id, signal := signal or _only_signal(run_id), reason)
+    _confirm(run_id, signal, "reject", as_json)
+
+
+def _only_signal(run_id: str) -> str:
+    signals = [approval.signal for approval in Client().get(run_id).approvals]
+    if len(signals) != 1:
+        raise typer.BadParameter(f"name one of: {', '.join(signals)}" if signals else "the run has no open approval")
+    return signals[0]
+
+
+def _confirm(run_id: str, signal: str, decision: str, as_json: bool) -> None:
+    say_one(Decided(run_id=run_id, signal=signal, decision=decision), as_json, f"Recorded: {decision} {signal}")
+
+
+def ask_about(client: Client, approval: Approval) -> bool:
+    """Ask until the wait is closed. False when there is nobody to ask."""
+    where = (approval.run_id, approval.signal)
+    say(f"Approval needed: {approval.tool} {inline(approval.arguments)}", err=True)
+    while True:
+        try:
+            match typer.prompt("[a]pprove, [e]dit or [r]eject", err=True).strip().lower():
+                case "a" | "approve" | "y" | "yes":
+                    client.approve(*where)
+                case "e" | "edit":
+                    client.edit(*where, json_object(typer.prompt("Arguments, as JSON", err=True)))
+                case "r" | "reject" | "n" | "no":
+                    client.reject(*where, typer.prompt("Reason", default="", show_default=False, err=True))
+                case _:
+                    continue
+            return True
+        except typer.Abort:
+            say(err=True)
+            return False
+        except (typer.BadParameter, ApiError) as error:
+            status = error.status if isinstance(error, ApiError) else 422
+            if status not in (409, 422):
+                raise
+            say(str(error), err=True)
+            if status == 409:
+                return True

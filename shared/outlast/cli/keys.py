@@ -1,0 +1,42 @@
+"""`outlast keys`."""
+
+from typing import Annotated
+
+import typer
+
+from outlast.cli.groups import group
+from outlast.cli.output import AsJson, say, say_one, say_table
+from outlast.client import Client
+from outlast.wire import Role
+
+app = group("List, create and revoke API keys.")
+
+
+@app.command("list")
+def list_keys(as_json: AsJson = False) -> None:
+    """List keys."""
+    say_table(
+        Client().keys(),
+        as_json,
+        "ID ROLE TENANT CREATED REVOKED NAME",
+        lambda key: (key.id, key.role, key.tenant, key.created_at, key.revoked_at, key.name),
+    )
+
+
+@app.command()
+def create(
+    role: Annotated[Role, typer.Option()],
+    tenant: Annotated[str | None, typer.Option(help="Without one, the key reaches every tenant.")] = None,
+    name: str = "",
+    as_json: AsJson = False,
+) -> None:
+    """Make a key and print it, this once."""
+    key = Client().create_key(role, name=name, tenant=tenant)
+    say(f"Made {key.id}. The key is shown only now.", err=True)
+    say_one(key, as_json, key.key)
+
+
+@app.command()
+def revoke(key_id: str, as_json: AsJson = False) -> None:
+    """Revoke a key at once."""
+    say_one(Client().revoke_key(key_id), as_json, f"Revoked {key_id}.")

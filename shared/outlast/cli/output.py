@@ -1,0 +1,57 @@
+"""What the commands print. A model's text cannot drive the terminal."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from typing import Annotated, Any, TypeVar
+
+import typer
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from outlast.text import visible
+
+Item = TypeVar("Item", bound=BaseModel)
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def say(text: str = "", *, err: bool = False) -> None:
+    typer.echo(visible(text), err=err)
+
+
+def say_json(value: object) -> None:
+    say(json.dumps(to_jsonable_python(value), indent=2, ensure_ascii=False))
+
+
+def say_one(value: BaseModel, as_json: bool, text: str) -> None:
+    say_json(value) if as_json else say(text)
+
+
+def say_table(items: Iterable[Item], as_json: bool, headings: str, row: Callable[[Item], Sequence[object]]) -> None:
+    if as_json:
+        say_json(list(items))
+        return
+    rows = [headings.split(), *([_cell(value) for value in row(item)] for item in items)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for cells in rows:
+        say("  ".join(map(str.ljust, cells, widths)).rstrip())
+
+
+def inline(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError as error:
+        raise typer.BadParameter(f"not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise typer.BadParameter("not a JSON object")
+    return value
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+    return "-" if value in (None, "") else visible(str(value)).replace("\n", "\\n")

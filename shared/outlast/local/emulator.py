@@ -1,0 +1,60 @@
+"""SQS and Scheduler on moto."""
+
+import json
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime
+from typing import get_args
+
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+
+from outlast.aws.clients import Clients
+from outlast.aws.scheduler import AT_FORMAT
+from outlast.engine.workflow import Queue
+from outlast.local.wsgi import serving
+from outlast.settings import Settings
+
+
+def moto_server() -> AbstractContextManager[str]:
+    return serving(DomainDispatcherApplication(create_backend_app))
+
+
+def create_resources(clients: Clients, name: str) -> dict[str, str]:
+    """The queues and the schedule group, as the settings that name them."""
+    urls = {
+        queue: clients.sqs.create_queue(QueueName=f"{name}-{queue}", Attributes={"VisibilityTimeout": "60"})["QueueUrl"]
+        for queue in get_args(Queue)
+    }
+    arns = {
+        queue: clients.sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["QueueArn"])["Attributes"]["QueueArn"]
+        for queue, url in urls.items()
+    }
+    clients.scheduler.create_schedule_group(Name=name)
+    return {
+        "OUTLAST_QUEUE_URLS": json.dumps(urls),
+        "OUTLAST_QUEUE_ARNS": json.dumps(arns),
+        "OUTLAST_SCHEDULE_GROUP": name,
+        "OUTLAST_SCHEDULER_ROLE_ARN": "arn:aws:iam::123456789012:role/outlast-scheduler",
+    }
+
+
+class ScheduleClock:
+    """moto keeps schedules, but never fires them."""
+
+    def __init__(self, clients: Clients, settings: Settings) -> None:
+        self._clients = clients
+        self._group = settings.schedule_group
+        self._urls = {arn: settings.queue_urls[queue] for queue, arn in settings.queue_arns.items()}
+        self._known: dict[str, tuple[datetime, str, str]] = {}
+
+    def fire_due(self, now: datetime) -> None:
+        scheduler = self._clients.scheduler
+        for page in scheduler.get_paginator("list_schedules").paginate(GroupName=self._group):
+            for name in {summary["Name"] for summary in page["Schedules"]} - self._known.keys():
+                schedule = scheduler.get_schedule(GroupName=self._group, Name=name)
+                at = datetime.strptime(schedule["ScheduleExpression"], AT_FORMAT).replace(tzinfo=UTC)
+                self._known[name] = (at, self._urls[schedule["Target"]["Arn"]], schedule["Target"]["Input"])
+        for name, (at, url, body) in list(self._known.items()):
+            if at <= now:
+                self._clients.sqs.send_message(QueueUrl=url, MessageBody=body)
+                scheduler.delete_schedule(GroupName=self._group, Name=name)
+                del self._known[name]

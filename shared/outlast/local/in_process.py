@@ -1,0 +1,169 @@
+"""A whole deployment in the test's own process: the real handlers on real Postgres, a message at a time."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from datetime import datetime, timedelta
+from typing import Literal
+
+import httpx2
+
+from outlast.api.resolver import Services
+from outlast.api.store import generate_key
+from outlast.client import Client
+from outlast.deployment import assemble
+from outlast.engine.core import Engine
+from outlast.engine.ports import Message
+from outlast.engine.worker import Claim, Outcome, Worker
+from outlast.local.clock import StoppedClock
+from outlast.local.lambda_events import Context, http_event, sqs_event
+from outlast.local.memory import MemoryCloud
+from outlast.loop.activities import LoopActivities
+from outlast.loop.harness import Harness
+from outlast.loop.notify import Webhook
+from outlast_functions import activity, api, migrate, sweeper, workflow
+
+URL = "http://outlast.test"
+LEASE_SECONDS = 30
+
+
+class _Crash(Exception):
+    pass
+
+
+class _Activities(LoopActivities):
+    """They can lose their worker after the work is done and before it is recorded: the worst moment."""
+
+    crashes: list[str]
+    crashed = False
+
+    def perform(self, claim: Claim, revoked: Future[None]) -> list[Outcome]:
+        outcomes = super().perform(claim, revoked)
+        if claim.task.type in self.crashes:
+            self.crashes.remove(claim.task.type)
+            self.crashed = True
+            raise _Crash
+        return outcomes
+
+
+class Deployment:
+    """Nothing happens until `client.wait`, `drain` or `advance` is called, and time stands still."""
+
+    def __init__(
+        self,
+        harness: Harness,
+        database_url: str,
+        *,
+        chain: bool = False,
+        webhook_url: str | None = None,
+        webhook_secret: str = "",
+    ) -> None:
+        self._database_url = database_url
+        self._chain = chain
+        self._webhook = Webhook(webhook_url, webhook_secret, URL) if webhook_url else None
+        self._crashes: list[str] = []
+        self._cloud = self._new_cloud()
+        self._engine, self._services = self._new_engine(), Services(self._new_engine())
+        self._api_lock = threading.Lock()
+        self._worker: tuple[Worker, _Activities] | None = None
+        self.api_key = generate_key()
+        self.redeploy(harness)
+        self._clock = StoppedClock(self._engine.database)
+        self.transport = httpx2.MockTransport(self._serve)
+        self.client = Client(URL, self.api_key, transport=self.transport)
+
+    @property
+    def now(self) -> datetime:
+        return self._clock.now
+
+    def redeploy(self, harness: Harness) -> None:
+        """Replace the code, as `cdk deploy` does. Runs in flight carry on with it."""
+        self._harness = harness
+        self._retire_worker()
+        migrate.handle(self._engine.database, harness, self.api_key)
+
+    def crash_next(self, step: Literal["model", "tool"]) -> None:
+        """Lose the worker in the next such step, after its work is done and before that is recorded."""
+        self._crashes.append(step)
+
+    def drain(self) -> None:
+        """Do all that is due now."""
+        while self.step():
+            pass
+
+    def step(self) -> bool:
+        """Handle one message, if one is due."""
+        if message := self._cloud.receive():
+            self._deliver(message)
+        return message is not None
+
+    def advance(self, time: float | timedelta) -> None:
+        """Move the clock on by this many seconds, doing each thing as it falls due."""
+        self._run_until(self.now + (time if isinstance(time, timedelta) else timedelta(seconds=time)))
+
+    def close(self) -> None:
+        self._retire_worker()
+        self._engine.database.close()
+        self._services.engine.database.close()
+
+    def _run_until(self, end: datetime, done: Callable[[], bool] = lambda: False) -> None:
+        self.drain()
+        while not done():
+            sweep_at = self._engine.database.all(b"SELECT min(sweep_at) FROM outlast.tasks")[0]["min"]
+            due = min(time for time in (self._cloud.next_due, sweep_at, end) if time)
+            self._clock.set(max(due, self.now))
+            self.drain()
+            sweeper.handle(self._engine)
+            self.drain()
+            if due == end:
+                return
+
+    def _new_cloud(self) -> MemoryCloud:
+        return MemoryCloud(lambda: self.now)
+
+    def _new_engine(self) -> Engine:
+        return assemble(lambda: self._database_url, self._cloud, self._cloud, self._cloud)
+
+    def _new_worker(self) -> tuple[Worker, _Activities]:
+        engine = self._new_engine()
+        activities = _Activities(engine, self._harness, self._webhook)
+        activities.crashes = self._crashes
+        worker = Worker(engine, activities, lease_seconds=LEASE_SECONDS, chain=self._chain, pause=lambda _: None)
+        return worker, activities
+
+    def _retire_worker(self) -> None:
+        if self._worker:
+            (worker, activities), self._worker = self._worker, None
+            worker.close()
+            worker.engine.database.close()
+            activities.close()
+
+    def _deliver(self, message: Message) -> None:
+        event = sqs_event([message.body])
+        if message.queue == "workflow":
+            workflow.handle(self._engine, event)
+            return
+        worker, activities = self._worker = self._worker or self._new_worker()
+        activity.handle(worker, event, Context())
+        if activities.crashed or activities.must_retire:
+            self._retire_worker()
+
+    def _serve(self, request: httpx2.Request) -> httpx2.Response:
+        """A request that would wait runs the deployment instead, skipping over backoff and lost leases."""
+        if not float(request.url.params.get("wait", 0)):
+            return self._call_api(request)
+        request.url = request.url.copy_remove_param("wait")
+
+        def has_news() -> bool:
+            body = self._call_api(request).json()
+            return bool(body["events"]) if "events" in body else body.get("status") != "running"
+
+        self._run_until(self.now + timedelta(days=7), has_news)
+        return self._call_api(request)
+
+    def _call_api(self, request: httpx2.Request) -> httpx2.Response:
+        path, _, query = request.url.raw_path.decode().partition("?")
+        event = http_event(request.method, path, query, request.headers, request.read())
+        with self._api_lock:
+            reply = api.handle(self._services, event, Context())
+        return httpx2.Response(reply["statusCode"], headers=reply["headers"], content=reply["body"])

@@ -1,0 +1,43 @@
+"""SQS, Scheduler and S3 in memory, on the test clock."""
+
+import heapq
+import itertools
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+
+from outlast.engine.ports import Message
+
+
+class MemoryCloud:
+    def __init__(self, now: Callable[[], datetime]) -> None:
+        self._now = now
+        self._order = itertools.count()
+        self._waiting: list[tuple[datetime, int, Message]] = []
+        self._schedules: set[str] = set()
+        self.blobs: dict[str, bytes] = {}
+
+    def send(self, messages: Sequence[Message]) -> None:
+        for message in messages:
+            self.hold(message, self._now() + timedelta(seconds=message.delay))
+
+    def create(self, name: str, at: datetime, message: Message) -> None:
+        if name not in self._schedules:
+            self._schedules.add(name)
+            self.hold(message, at)
+
+    def put(self, key: str, data: bytes) -> None:
+        self.blobs[key] = data
+
+    def get(self, key: str) -> bytes:
+        return self.blobs[key]
+
+    def hold(self, message: Message, until: datetime) -> None:
+        heapq.heappush(self._waiting, (until, next(self._order), message))
+
+    @property
+    def next_due(self) -> datetime | None:
+        return self._waiting[0][0] if self._waiting else None
+
+    def receive(self) -> Message | None:
+        due = self.next_due
+        return heapq.heappop(self._waiting)[2] if due and due <= self._now() else None

@@ -1,0 +1,33 @@
+"""The process in which the activity function runs under `outlast dev`."""
+
+import os
+import sys
+import threading
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+from typing import Any
+
+from outlast.local.lambda_events import Context
+from outlast_functions import activity
+
+
+def main() -> None:
+    parent = Connection(int(sys.argv[1]))
+    os.set_inheritable(parent.fileno(), False)
+    events: SimpleQueue[dict[str, Any]] = SimpleQueue()
+
+    def receive() -> None:
+        try:
+            while True:
+                events.put(parent.recv())
+        finally:
+            os._exit(0)  # the parent is gone, even if by `kill -9`
+
+    threading.Thread(target=receive, daemon=True).start()
+    activity.worker()
+    while True:
+        parent.send(activity.handler(events.get(), Context()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+"""Start and stop everything that `outlast dev` runs."""
+
+import fcntl
+import os
+import secrets
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import psycopg
+
+from outlast.api.store import generate_key
+from outlast.aws.clients import Clients
+from outlast.deployment import connect
+from outlast.engine.core import Engine
+from outlast.engine.sweeper import forget_messages
+from outlast.local import emulator, gateway
+from outlast.local.errors import LocalError
+from outlast.local.pollers import Pollers
+from outlast.local.postgres import EmbeddedPostgres
+from outlast.local.sandboxes import Sandboxes
+from outlast.loop.loading import load_harness
+from outlast.settings import Settings
+from outlast_functions import migrate, runtime, sweeper, workflow
+
+ACTIVITY_CONCURRENCY = 4  # for each of the two queues
+TICK_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Stack:
+    url: str
+    api_key: str = field(repr=False)
+    settings: Settings
+    sandboxes: Sandboxes
+
+
+@contextmanager
+def running_stack(
+    app: str,
+    data: Path,
+    *,
+    port: int = 0,
+    api_key: str | None = None,
+    database_url: str | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> Iterator[Stack]:
+    """`environment` adds to ours, for the settings and for the user's code."""
+    harness = load_harness(app)
+    with ExitStack() as stack:
+        stack.enter_context(_holding(data))
+        listener = stack.enter_context(gateway.listen(port))
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        emulator_url = stack.enter_context(emulator.moto_server())
+        clients = Clients(emulator_url)
+        variables = {
+            "POWERTOOLS_LOG_LEVEL": "WARNING",
+            "PYDANTIC_AI_NO_BANNER": "1",
+            **os.environ,
+            **(environment or {}),
+            **emulator.create_resources(clients, f"outlast-{secrets.token_hex(4)}"),
+            "PYTHONPATH": os.pathsep.join(sys.path),
+            "OUTLAST_APP": app,
+            "OUTLAST_API_URL": url,
+            "OUTLAST_EMULATOR_URL": emulator_url,
+            "OUTLAST_PAYLOAD_FOLDER": str((data / "payloads").resolve()),
+            "OUTLAST_DATABASE_URL": database_url or stack.enter_context(EmbeddedPostgres(data / "postgres").running()),
+        }
+        settings = Settings.from_environment(variables)
+        sandboxes = stack.enter_context(closing(Sandboxes(variables)))
+        runtime.log_as_json()
+
+        def new_engine() -> Engine:
+            engine = connect(settings)
+            stack.callback(engine.database.close)
+            return engine
+
+        api_key = api_key or _kept_key(data / "api-key")
+        ticking, deciding = new_engine(), new_engine()
+        try:
+            migrate.handle(ticking.database, harness, api_key)
+        except psycopg.Error as error:
+            raise LocalError(f"Cannot set up the database: {error}") from None
+        forget_messages(ticking)  # moto starts empty
+
+        pollers, schedules = Pollers(clients), emulator.ScheduleClock(clients, settings)
+        stack.callback(pollers.join)
+        stack.callback(sandboxes.close)
+        stack.callback(pollers.stop)
+        pollers.poll(settings.queue_urls["workflow"], partial(workflow.handle, deciding), 1)
+        pollers.poll(settings.queue_urls["model"], sandboxes.invoke, ACTIVITY_CONCURRENCY)
+        pollers.poll(settings.queue_urls["tool"], sandboxes.invoke, ACTIVITY_CONCURRENCY)
+
+        def tick() -> None:
+            sweeper.handle(ticking)
+            schedules.fire_due(ticking.database.all(b"SELECT outlast.now()")[0]["now"])
+
+        pollers.repeat(tick, TICK_SECONDS)
+        stack.enter_context(gateway.serving(listener, partial(connect, settings)))
+        yield Stack(url, api_key, settings, sandboxes)
+
+
+@contextmanager
+def _holding(data: Path) -> Iterator[None]:
+    try:
+        data.mkdir(parents=True, exist_ok=True)
+        lock = (data / "lock").open("w")
+    except OSError as error:
+        raise LocalError(f"Cannot keep data in {data}: {error.strerror}.") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise LocalError(f"Another `outlast dev` is using {data}. Stop it, or choose another --data.") from None
+        yield
+
+
+def _kept_key(path: Path) -> str:
+    path.touch(0o600)
+    if not path.read_text().strip():
+        path.write_text(generate_key())
+    return path.read_text().strip()

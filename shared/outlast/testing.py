@@ -1,0 +1,53 @@
+"""A pytest plugin: `outlast_deploy(harness)` gives a whole deployment inside the test's process."""
+
+import secrets
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:  # pytest loads this module in every project that has Outlast, so it imports little
+    from outlast.local.in_process import Deployment
+    from outlast.loop.harness import Harness
+
+
+@pytest.fixture(scope="session")
+def outlast_postgres() -> Iterator[str]:
+    """The connection string of a Postgres in which tests may create databases. Override it to use your own."""
+    from outlast.local.errors import require_local_extra
+    from outlast.local.postgres import EmbeddedPostgres
+
+    require_local_extra()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o711)  # Postgres may be another user
+        with EmbeddedPostgres(Path(folder) / "postgres", durable=False).running() as url:
+            yield url
+
+
+@pytest.fixture
+def outlast_database(outlast_postgres: str) -> Iterator[str]:
+    """The connection string of a new, empty database."""
+    import psycopg
+    from psycopg.conninfo import make_conninfo
+
+    name = f"outlast_test_{secrets.token_hex(8)}"
+    with psycopg.connect(outlast_postgres, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}".encode())
+        yield make_conninfo(outlast_postgres, dbname=name)
+        connection.execute(f"DROP DATABASE {name} WITH (FORCE)".encode())
+
+
+@pytest.fixture
+def outlast_deploy(outlast_database: str) -> Iterator[Callable[..., "Deployment"]]:
+    """Call it once with a harness, and optionally `chain`, `webhook_url` and `webhook_secret`."""
+    from outlast.local.in_process import Deployment
+
+    with ExitStack() as stack:
+
+        def deploy(harness: "Harness", **options: Any) -> Deployment:
+            return stack.enter_context(closing(Deployment(harness, outlast_database, **options)))
+
+        yield deploy

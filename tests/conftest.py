@@ -1,0 +1,39 @@
+import os
+
+import pytest
+
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    CDK_DISABLE_CLI_TELEMETRY="true",
+    CDK_DISABLE_VERSION_CHECK="true",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
+)
+for name in [name for name in os.environ if name.startswith("OUTLAST_")]:
+    del os.environ[name]
+
+
+@pytest.fixture
+def deploy(outlast_deploy):
+    """`deploy(agent, **profile)`: a deployment of that one agent. `settings` go to the harness."""
+    from outlast import Harness
+
+    def deploy(agent, *, settings=None, options=None, **profile):
+        harness = Harness(**settings or {})
+        harness.add(agent, **profile)
+        return outlast_deploy(harness, **options or {})
+
+    return deploy
+
+
+@pytest.fixture
+def sql(outlast_database):
+    """Runs a statement on the deployment's database, and returns its rows."""
+    import psycopg
+
+    with psycopg.connect(outlast_database, autocommit=True) as connection:
+
+        def sql(statement, *params):
+            cursor = connection.execute(statement, params or None)
+            return cursor.fetchall() if cursor.description else []
+
+        yield sql
