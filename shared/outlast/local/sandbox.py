@@ -1,6 +1,7 @@
 """The process in which the activity function runs under `outlast dev`."""
 
 import os
+import signal
 import sys
 import threading
 from multiprocessing.connection import Connection
@@ -21,7 +22,7 @@ def main() -> None:
             while True:
                 events.put(parent.recv())
         finally:
-            os._exit(0)  # the parent is gone, even if by `kill -9`
+            os.killpg(os.getpid(), signal.SIGKILL)  # the parent is gone, so end what our tools started too
 
     threading.Thread(target=receive, daemon=True).start()
     activity.worker()
