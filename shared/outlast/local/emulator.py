@@ -1,7 +1,9 @@
 """SQS and Scheduler on moto."""
 
 import json
-from contextlib import AbstractContextManager
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import get_args
 
@@ -14,8 +16,15 @@ from outlast.local.wsgi import serving
 from outlast.settings import Settings
 
 
-def moto_server() -> AbstractContextManager[str]:
-    return serving(DomainDispatcherApplication(create_backend_app))
+@contextmanager
+def moto_server() -> Iterator[str]:
+    """moto would load the user's AWS profile, and fail on a missing one, so this process forgets it meanwhile."""
+    hidden = {name: os.environ.pop(name) for name in ("AWS_PROFILE", "AWS_DEFAULT_PROFILE") if name in os.environ}
+    try:
+        with serving(DomainDispatcherApplication(create_backend_app)) as url:
+            yield url
+    finally:
+        os.environ.update(hidden)
 
 
 def create_resources(clients: Clients, name: str) -> dict[str, str]:

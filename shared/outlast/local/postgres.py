@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import secrets
 import shlex
 import shutil
 import subprocess
@@ -25,6 +26,8 @@ class EmbeddedPostgres:
     def __init__(self, folder: Path, *, durable: bool = True) -> None:
         self._folder = folder.resolve()
         self._durable = durable
+        self._sockets = Path(tempfile.gettempdir(), _SOCKETS + secrets.token_hex(4))  # a socket's path must be short
+        self.url = make_conninfo(host=str(self._sockets), port=5432, user="postgres", dbname="postgres")
 
     @contextmanager
     def running(self) -> Iterator[str]:
@@ -32,11 +35,11 @@ class EmbeddedPostgres:
         if not self._folder.exists():
             self._create()
         self._stop_leftover()
-        self._sockets = Path(tempfile.mkdtemp(prefix=_SOCKETS))  # a socket's path must be short
+        self._sockets.mkdir(0o700)
         _hand_over(self._sockets)
         try:
             self.start()
-            yield make_conninfo(host=str(self._sockets), port=5432, user="postgres", dbname="postgres")
+            yield self.url
         finally:
             self._pg_ctl("stop", "--mode=fast", check=False)
             shutil.rmtree(self._sockets, ignore_errors=True)

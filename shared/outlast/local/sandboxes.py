@@ -60,11 +60,14 @@ class Sandboxes:
         return response
 
     def kill_all(self) -> list[int]:
-        """SIGKILL, and the ids of the processes. New ones start as they are needed."""
+        """SIGKILL, and the ids of the processes. One replacement starts at once, to be warm when it is needed."""
         with self._lock:
             killed, self._all, self._idle = self._all, set(), []
             for sandbox in killed:
                 sandbox.kill()
+            if not self._closed:
+                self._idle.append(_Sandbox(self._environment))
+                self._all.update(self._idle)
         return [sandbox.process.pid for sandbox in killed]
 
     def close(self) -> None:

@@ -50,27 +50,29 @@ def running_stack(
 ) -> Iterator[Stack]:
     """`environment` adds to ours, for the settings and for the user's code."""
     harness = load_harness(app)
+    theirs = {**os.environ, **(environment or {})}
     with ExitStack() as stack:
         stack.enter_context(_holding(data))
         listener = stack.enter_context(gateway.listen(port))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         emulator_url = stack.enter_context(emulator.moto_server())
-        clients = Clients(emulator_url)
+        clients, postgres = Clients(emulator_url), EmbeddedPostgres(data / "postgres")
         variables = {
             "POWERTOOLS_LOG_LEVEL": "WARNING",
             "PYDANTIC_AI_NO_BANNER": "1",
-            **os.environ,
-            **(environment or {}),
+            **theirs,
             **emulator.create_resources(clients, f"outlast-{secrets.token_hex(4)}"),
             "PYTHONPATH": os.pathsep.join(sys.path),
             "OUTLAST_APP": app,
             "OUTLAST_API_URL": url,
             "OUTLAST_EMULATOR_URL": emulator_url,
             "OUTLAST_PAYLOAD_FOLDER": str((data / "payloads").resolve()),
-            "OUTLAST_DATABASE_URL": database_url or stack.enter_context(EmbeddedPostgres(data / "postgres").running()),
+            "OUTLAST_DATABASE_URL": database_url or postgres.url,
         }
         settings = Settings.from_environment(variables)
-        sandboxes = stack.enter_context(closing(Sandboxes(variables)))
+        sandboxes = stack.enter_context(closing(Sandboxes(variables)))  # the first one loads while Postgres starts
+        if not database_url:
+            stack.enter_context(postgres.running())
         runtime.log_as_json()
 
         def new_engine() -> Engine:
