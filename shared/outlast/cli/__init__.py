@@ -26,7 +26,7 @@ app.add_typer(keys.app, name="keys")
 _HINTS = {
     "missing_key": " Set OUTLAST_API_KEY.",
     "unknown_key": " Check OUTLAST_API_KEY.",
-    "unreachable": "\nStart `outlast dev`, or set OUTLAST_URL.",
+    "unreachable": ". Start `outlast dev`, or set OUTLAST_URL.",
 }
 
 
@@ -34,5 +34,6 @@ def main() -> None:
     try:
         app(prog_name="outlast")
     except (ApiError, LocalError) as error:
-        say(f"Error: {error}{_HINTS.get(getattr(error, 'code', ''), '')}", err=True)
+        cause = " ".join(str(error).split())  # Postgres's errors come in several lines
+        say(f"Error: {cause}{_HINTS.get(getattr(error, 'code', ''), '')}", err=True)
         sys.exit(1)

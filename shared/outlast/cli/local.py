@@ -79,4 +79,4 @@ def _locally() -> Iterator[None]:
         if error.title != "Settings":
             raise
         causes = (" ".join([*(f"OUTLAST_{name}:".upper() for name in e["loc"]), e["msg"]]) for e in error.errors())
-        raise LocalError("; ".join(causes)) from None
+        raise LocalError("; ".join(causes).replace("Value error, ", "")) from None

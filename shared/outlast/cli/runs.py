@@ -35,11 +35,11 @@ def run(
     say(f"Started {run.run_id}", err=True)
     seen = 0
     while True:
-        for event in client.events(run.run_id, after=seen, wait=20 if run.status == "running" else 0):
+        run = client.get(run.run_id)  # before the events, so that none that led to this state goes unsaid
+        for event in client.events(run.run_id, after=seen, wait=0 if run.ended_at or run.approvals else 20):
             seen = event.sequence
             if progress := _progress(event):
                 say(f"  {progress}", err=True)
-        run = client.get(run.run_id)
         if run.ended_at:
             break
         if run.approvals and not ask_about(client, run.approvals[0]):
