@@ -82,7 +82,7 @@ class Deployment:
         self._retire_worker()
         migrate.handle(self._engine.database, harness, self.api_key)
 
-    def crash_next(self, step: Literal["model", "tool"]) -> None:
+    def crash_next(self, step: Literal["model", "tool", "notify"]) -> None:
         """Lose the worker in the next such step, after its work is done and before that is recorded."""
         self._crashes.append(step)
 

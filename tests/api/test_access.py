@@ -1,0 +1,90 @@
+import pytest
+
+from outlast import ApiError, Client
+from tests.scripted import run
+
+ROLES = ["reader", "caller", "approver", "operator"]
+# Each route: the least role that may use it, and a valid body.
+ROUTES = {
+    "GET /v1/runs": ("reader", None),
+    "GET /v1/runs/{run_id}": ("reader", None),
+    "GET /v1/runs/{run_id}/messages": ("reader", None),
+    "GET /v1/runs/{run_id}/events": ("reader", None),
+    "GET /v1/approvals": ("reader", None),
+    "POST /v1/runs": ("caller", {"kind": "support", "input": "hi"}),
+    "POST /v1/runs/{run_id}/cancel": ("caller", None),
+    "POST /v1/runs/{run_id}/signals/{signal}": ("approver", {"decision": "approve"}),
+    "GET /v1/keys": ("operator", None),
+    "POST /v1/keys": ("operator", {"role": "reader"}),
+    "DELETE /v1/keys/{key_id}": ("operator", None),
+}
+KEYLESS = {
+    "GET /v1/health",
+    "GET /v1/openapi.json",
+    "GET /v1/links/{run_id}/{signal}",
+    "POST /v1/links/{run_id}/{signal}",
+    "POST /v1/links/{run_id}/{signal}/form",
+}
+
+
+def client_with(deployment, role, tenant):
+    key = deployment.client.create_key(role, tenant=tenant).key
+    return Client("http://outlast.test", key, transport=deployment.transport)
+
+
+def test_every_route_is_in_the_table(http):
+    paths = http.get("/v1/openapi.json").json()["paths"]
+
+    assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} == ROUTES.keys() | KEYLESS
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_route_takes_only_keys_of_its_role_and_tenant(deployment, http, snapshot, route):
+    client, (least, body) = deployment.client, ROUTES[route]
+    waiting = run(deployment, tenant="acme")
+    keys = {role: client.create_key(role, tenant="acme").key for role in ROLES}
+    stranger, revoked, spare = (client.create_key("operator", tenant=tenant) for tenant in ("other", "acme", "acme"))
+    client.revoke_key(revoked.id)
+    method, path = route.format(run_id=waiting.run_id, signal=waiting.approvals[0].signal, key_id=spare.id).split()
+    before = snapshot()
+
+    def send(key):
+        return http.request(method, path, json=body, headers={"authorization": key and f"Bearer {key}"})
+
+    for key, status, code in [
+        ("", 401, "missing_key"),
+        ("olk_wrong", 401, "unknown_key"),
+        (revoked.key, 401, "unknown_key"),
+        *((keys[role], 403, "role_too_low") for role in ROLES[: ROLES.index(least)]),
+        *([(stranger.key, 404, "key_not_found" if "keys" in path else "run_not_found")] if "{" in route else []),
+    ]:
+        reply = send(key)
+        assert (reply.status_code, reply.json()["code"]) == (status, code)
+        assert reply.headers["content-type"] == "application/problem+json"
+    if method == "GET" and "{" not in route:
+        assert "acme" not in send(stranger.key).text and waiting.run_id not in send(stranger.key).text
+    assert snapshot() == before
+    assert all(send(keys[role]).is_success for role in ROLES[ROLES.index(least) :])
+
+
+def test_the_keys_tenant_wins_over_one_in_the_request(deployment):
+    acme = client_with(deployment, "operator", "acme")
+    theirs, nobodys = run(deployment, tenant="other"), run(deployment)
+    ours = acme.wait(acme.start("support", "hi", tenant="other").run_id)
+
+    assert ours.tenant == acme.create_key("reader", tenant="other").tenant == "acme"
+    assert [r.run_id for r in acme.runs(tenant="other")] == [ours.run_id]
+    assert [a.run_id for a in acme.approvals(tenant="other")] == [ours.run_id]
+    assert list(acme.approvals(run_id=theirs.run_id)) == []
+    with pytest.raises(ApiError, match="no run"):
+        acme.get(nobodys.run_id)
+
+
+def test_only_a_hash_of_a_key_is_stored_and_a_key_cannot_revoke_itself(deployment, snapshot):
+    key = deployment.client.create_key("reader", name="dashboard")
+
+    assert key.key.removeprefix("olk_") not in repr(snapshot())
+    listed = deployment.client.keys()
+    assert [k.name for k in listed] == ["The first operator key", "dashboard"]
+    with pytest.raises(ApiError, match="cannot revoke itself"):
+        deployment.client.revoke_key("first")
