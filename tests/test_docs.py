@@ -1,0 +1,51 @@
+"""The manual's Python samples run, in the order in which a reader meets them."""
+
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+from pydantic_ai.models.test import TestModel
+
+import outlast
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def run_sample(page):
+    module = ModuleType("sample")
+    exec(re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)[1], vars(module))
+    return module
+
+
+@pytest.fixture
+def app(monkeypatch):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "unused")
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+    monkeypatch.setitem(sys.modules, "app", run_sample("README.md"))
+    return sys.modules["app"]
+
+
+def test_the_readmes_agent_passes_the_sample_test(app, outlast_deploy):
+    run_sample("docs/local.md").test_an_unanswered_refund_times_out(outlast_deploy)
+
+
+def test_the_client_sample_approves_a_refund_under_the_sample_policy(app, deploy, monkeypatch, capsys):
+    deployment = deploy(app.support, policy=run_sample("docs/approvals.md").policy)
+    monkeypatch.setattr(outlast, "Client", lambda: deployment.client, raising=False)
+    with app.support.override(model=TestModel()):
+        run_sample("docs/api.md")
+
+    assert re.match("completed .*Refunded", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / target if target else page).read_text()
+        headings = [re.sub(r"[^\w -]", "", line).strip().lower() for line in re.findall("^#+ .*", text, re.M)]
+        assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
