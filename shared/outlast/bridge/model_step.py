@@ -7,11 +7,13 @@ from typing import Any
 
 from pydantic_ai import CallToolsNode, ModelRequestNode, RunUsage, ToolDefinition, UsageLimitExceeded
 from pydantic_ai._agent_graph import SetFinalResult
+from pydantic_ai._output import OutputSubmission
 from pydantic_ai.messages import ModelRequest, ModelResponse, ToolCallPart, ToolReturnPart
 from pydantic_ai.result import FinalResult
 from pydantic_graph import End
 
 from outlast.bridge import messages as codec
+from outlast.bridge import submissions
 from outlast.bridge.carry import Carry, Effects, Run
 from outlast.bridge.errors import retry_after
 from outlast.bridge.messages import Json
@@ -84,7 +86,9 @@ class ModelStep:
         return turn
 
     async def _advance(self, opening: Opening, run: Run, turn: Turn) -> None:
-        node = await (self._begin(opening, run) if self.carry is None else self._resume(run, Carry.load(self.carry)))
+        node = await (
+            self._begin(opening, run) if self.carry is None else self._resume(opening, run, Carry.load(self.carry))
+        )
         usage_before_request = copy(self.usage)
         if isinstance(node, ModelRequestNode):
             node = await run.next(node)
@@ -101,7 +105,7 @@ class ModelStep:
             elif run.ctx.deps.end_strategy == "early" and len(calls) < len(response.parts):
                 # A valid output means that no tool is dispatched.
                 ids, length = {call.tool_call_id for call in calls}, len(run.all_messages())
-                after = await run_output_calls(run, response, retried=set())
+                after = await run_output_calls(run, response, recorded={})
                 if isinstance(after, ModelRequestNode) and len(run.all_messages()) == length:
                     parts = after.request.parts
                     output_parts = [p for p in parts if not (isinstance(p, ToolReturnPart) and p.tool_call_id in ids)]
@@ -133,27 +137,31 @@ class ModelStep:
                 history.insert(0, ModelRequest(parts))
         return node
 
-    async def _resume(self, run: Run, carry: Carry) -> Node:
+    async def _resume(self, opening: Opening, run: Run, carry: Carry) -> Node:
         history = codec.load(self.transcript)
         response = history[-1]
         parts = [*carry.output_parts, *codec.load_parts(self.results.parts)]
-        has_output_calls = isinstance(response, ModelResponse) and bool(unanswered(response, parts))
-        await carry.restore(run, history, with_tools=has_output_calls and not carry.next_request)
+        output = self.results.output
+        must_settle = bool(output) or (isinstance(response, ModelResponse) and bool(unanswered(response, parts)))
+        await carry.restore(run, history, with_tools=must_settle and not carry.next_request)
         for effects in self.results.effects:
             Effects.load(effects).apply(run)
         self._usage_before = copy(self.usage)
         if carry.next_request:
             return ModelRequestNode(carry.next_request)
         assert isinstance(response, ModelResponse)
-        if has_output_calls:
-            return await settle(run, response, parts)
-        if self.results.output:
+        if output and "call_id" in output:
+            # Pydantic AI weighs it against the round's retries and output calls.
+            submitted = OutputSubmission("accepted", submissions.load(output, opening.agent))
+            run.ctx.deps.output_submissions[output["call_id"]] = submitted
+        elif output:  # from `on_run_error`
             state = run.ctx.state
+            parts += [_skipped(call) for call in unanswered(response, parts)]
             state.message_history.append(
                 ModelRequest(parts, run_id=state.run_id, conversation_id=state.conversation_id)
             )
-            return SetFinalResult(FinalResult(self.results.output["value"]))
-        return ModelRequestNode(ModelRequest(parts))
+            return SetFinalResult(FinalResult(output["value"]))
+        return await settle(run, response, parts) if must_settle else ModelRequestNode(ModelRequest(parts))
 
     def _dispatch(self, run: Run, calls: list[ToolCallPart]) -> list[RequestedCall]:
         if calls:
@@ -161,6 +169,10 @@ class ModelStep:
             projected.tool_calls += len(calls)
             run.ctx.deps.usage_limits.check_before_tool_call(projected)
         return [_describe(run, call) for call in calls]
+
+
+def _skipped(call: ToolCallPart) -> ToolReturnPart:
+    return ToolReturnPart(call.tool_name, "Not run: the run ended first.", call.tool_call_id, outcome="skipped")
 
 
 def _give_calls_their_own_ids(response: ModelResponse) -> None:

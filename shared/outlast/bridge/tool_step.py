@@ -1,8 +1,9 @@
 """One tool call, through the agent's own validation, hooks and toolsets."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from pydantic_ai import (
@@ -22,6 +23,7 @@ from pydantic_ai.messages import ModelRequest, ModelRequestPart, ModelResponse, 
 from pydantic_graph import End
 
 from outlast.bridge import messages as codec
+from outlast.bridge import submissions
 from outlast.bridge.carry import Carry, Effects, Run
 from outlast.bridge.errors import describe
 from outlast.bridge.messages import Json
@@ -113,7 +115,7 @@ async def run_tool_step(
     try:
         async with opening.open(gate, RunUsage()) as run:
             await Carry.load(carry).restore(run, history, with_tools=True)
-            result = await _execute(run, gate, replace(response, parts=[call]), approval)
+            result = await _execute(run, gate, response, approval)
     except ToolRetriesExceeded:
         raise
     except Exception as error:
@@ -127,16 +129,20 @@ async def run_tool_step(
 
 
 async def _execute(
-    run: Run, gate: _ToolGate, narrowed: ModelResponse, approval: ToolApproved | None
+    run: Run, gate: _ToolGate, response: ModelResponse, approval: ToolApproved | None
 ) -> ToolResult | AwaitsApproval:
     call, state = gate.call, run.ctx.state
     tool = run.ctx.deps.tool_manager.get_tool_def(call.tool_name)
     usage_before, length = copy(state.usage), len(state.message_history)
     state.pending_messages.clear()  # they stay in the carry; only what this call enqueues is its effect
+    # Not a copy of the response with one call: Pydantic AI finds a provider's response in history by identity.
+    others = tuple((other.tool_name, other.tool_call_id) for other in response.tool_calls if other is not call)
+    results: dict[str, Any] | None = {call.tool_call_id: approval} if approval else None
+    run.ctx.deps.end_strategy = "graceful"  # "early" would try the response's text as the output again
     output = None
     try:
         gate.checks.admit(tool)
-        node = await run.next(CallToolsNode(narrowed, {call.tool_call_id: approval} if approval else None))
+        node = await run.next(CallToolsNode(response, results, _answered_calls=others))
     except Exception as error:
         if tool and isinstance(error, ToolRetriesExceeded) and error.tool_name == tool.name:
             raise
@@ -148,13 +154,20 @@ async def _execute(
         requests = [*state.message_history[length:], *([node.request] if isinstance(node, ModelRequestNode) else [])]
         parts = [part for request in requests if request.kind == "request" for part in request.parts]
         if isinstance(node, End):
-            output = {"value": codec.jsonable(node.data.output)}
+            output = submissions.dump(node.data.output, call.tool_call_id)
             # The run ends in the next model step, once the whole round is in, so `after_run` fires there.
             run._graph_run.override_next([run._node_to_task(ModelRequestNode(ModelRequest([])))])
         if not parts:  # a node hook swallowed the result
             parts = [ToolReturnPart(call.tool_name, None, call.tool_call_id)]
-    if gate.denied and isinstance(parts[0], ToolReturnPart):
-        parts[0].outcome = "denied"
+    if isinstance(first := parts[0], ToolReturnPart):
+        # A nested call's failure, if the tool lets it through, comes under the nested call's name.
+        first.tool_name, first.tool_call_id = call.tool_name, call.tool_call_id
+        if gate.denied:
+            first.outcome = "denied"
+        if isinstance(first.content, set | frozenset | tuple):
+            # It would come back from JSON as a list, which some providers send as one block per item.
+            with suppress(ValueError):  # what cannot be JSON is refused when it is stored
+                first.content = first.model_response_str(wrap_if_error=False)
     return ToolResult(parts, Effects.of(run, since=usage_before), output)
 
 

@@ -1,0 +1,24 @@
+"""An output that a tool submitted, on its way from the tool step to the model step that ends the run."""
+
+from contextlib import suppress
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_ai._output import types_from_output_spec
+from pydantic_ai.agent import AbstractAgent
+
+from outlast.bridge.messages import Json, jsonable
+
+
+def dump(output: object, call_id: str) -> Json:
+    return {"value": jsonable(output), "type": type(output).__name__, "call_id": call_id}
+
+
+def load(stored: Json, agent: AbstractAgent[Any, Any]) -> object:
+    """Typed again, for `after_run`. It stays plain JSON unless a declared output type reads it back unchanged."""
+    for candidate in types_from_output_spec(agent.output_type):
+        with suppress(Exception):
+            output: object = TypeAdapter(candidate).validate_python(stored["value"])
+            if dump(output, stored["call_id"]) == stored:
+                return output
+    return stored["value"]
