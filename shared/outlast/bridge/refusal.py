@@ -28,19 +28,28 @@ _TESTED = (
 )
 _EQUIVALENTS = {
     "DetectLoops": "the loop guard, which is on by default",
+    "ReinjectSystemPrompt": "it without `replace_existing`: a caller's history already loses its system prompts",
     "RetryOnModelErrors": "Outlast's own retries, which are always on and hold no worker",
     "ToolBudgets": "`usage_limits=UsageLimits(tool_calls_limit=...)` or a policy",
 }
 
 
+def _has_state_for_a_run(capability: AbstractCapability[Any]) -> bool:
+    if isinstance(capability, ReinjectSystemPrompt) and capability.replace_existing:
+        return True  # it remembers which system prompts are its own, and without that it drops the others
+    return all(type(capability).for_run is not tested.for_run for tested in _TESTED)
+
+
 def refuse_unsteppable(agent: AbstractAgent[Any, Any], accepted: Collection[type]) -> None:
     def check(capability: AbstractCapability[Any]) -> None:
-        kind = type(capability)
         reason = capability.durable_unsupported_reason(_ENGINE)
-        if not reason and all(kind.for_run is not tested.for_run for tested in _TESTED):
+        if isinstance(capability, WrapperCapability):
+            capability.wrapped.apply(check)  # `apply` does not visit a lone capability inside a wrapper
+            reason = None if reason == capability.wrapped.durable_unsupported_reason(_ENGINE) else reason
+        if not reason and _has_state_for_a_run(capability):
             reason = "it sets up state for a run in memory, and every step would start that afresh"
         if reason and not isinstance(capability, tuple(accepted)):
-            name = kind.__name__
+            name = type(capability).__name__
             instead = f" Use {_EQUIVALENTS[name]}." if name in _EQUIVALENTS else ""
             raise ValueError(
                 f"Agent {agent.name!r} has the capability {name}, which cannot run in steps: {reason}.{instead}"
