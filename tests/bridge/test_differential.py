@@ -1,0 +1,54 @@
+import inspect
+from contextlib import closing
+
+import psycopg
+import pytest
+from psycopg.conninfo import make_conninfo
+
+from outlast import Harness
+from outlast.local.in_process import Deployment
+from tests.bridge import output_cases, request_cases, tool_cases
+from tests.bridge.differential import differences, under_agent_run, under_outlast
+
+CASES = {
+    name: case
+    for module in (tool_cases, output_cases, request_cases)
+    for name, case in inspect.getmembers(module, inspect.isfunction)
+    if case.__module__ == module.__name__ and not name.startswith("_")
+}
+CASES |= output_cases.END_STRATEGIES | request_cases.CONFORMANCE
+# The submitted output's validator sees a `ctx.retry` that already counts the refused call.
+del CASES["early_submission_and_refused_output"]
+
+
+# A round's output calls run after its tools, wherever the model put them.
+REORDERED = {"graceful_output_then_tool", "exhaustive_output_then_tool"}
+
+
+@pytest.fixture(scope="module", params=["cold", "warm"])
+def worker(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def deployment(outlast_postgres, worker):
+    """Shared, because a new database takes longer than most cases."""
+    name = f"differential_{worker}"
+    with psycopg.connect(outlast_postgres, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+        url = make_conninfo(outlast_postgres, dbname=name)
+        with closing(Deployment(Harness(), url, chain=worker == "warm")) as deployment:
+            yield deployment
+        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_run_matches_agent_run(deployment, name, worker):
+    expected = under_agent_run(CASES[name])
+    assert expected["requests"], expected["end"]
+    if name in REORDERED:
+        expected["effects"].reverse()
+
+    found = differences(under_outlast(CASES[name], deployment, cold=worker == "cold"), expected)
+
+    assert not found, "\n".join(found[:5])
