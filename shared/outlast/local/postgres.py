@@ -106,7 +106,8 @@ def _run(program: str, *arguments: str, check: bool = True) -> None:
     except PermissionError as error:
         raise LocalError(f"Postgres cannot run as root, and the user `nobody` may not run {command[0]}.") from error
     if check and done.returncode:
-        raise LocalError(f"Postgres's {program} failed: {done.stderr.strip()}")
+        hint = " It cannot run as root, so use a folder that the user `nobody` can reach." if user else ""
+        raise LocalError(f"Postgres's {program} failed: {done.stderr.strip()}.{hint}")
 
 
 @cache
