@@ -33,8 +33,12 @@ class Client:
         self, url: str | None = None, api_key: str | None = None, *, transport: httpx2.BaseTransport | None = None
     ) -> None:
         api_key = (api_key or os.environ.get("OUTLAST_API_KEY", "")).strip()
+        try:
+            base_url = httpx2.URL((url or os.environ.get("OUTLAST_URL") or DEFAULT_URL).strip())
+        except httpx2.InvalidURL as error:
+            raise ApiError(0, "bad_url", f"The deployment's URL is not valid: {error}") from None
         self._http = httpx2.Client(
-            base_url=url or os.environ.get("OUTLAST_URL") or DEFAULT_URL,
+            base_url=base_url,
             headers={"authorization": f"Bearer {api_key}"} if api_key else {},
             timeout=35,
             transport=transport,

@@ -31,7 +31,8 @@ def fit(parts: Sequence[ModelRequestPart], max_chars: int, max_bytes: int) -> li
         cut = f"{text[:max_chars]}\n[`{name}` passed tool_output_limit ({max_chars} characters)]{MARKER}"
     if max_bytes:
         over = f"`{name}` passed max_result_bytes ({max_bytes})"
-        extras = [replace(result, content=result.files), *rest] if result.files or result.metadata or rest else []
+        files = ToolReturnPart(name, result.files, result.tool_call_id, metadata=result.metadata)
+        extras = [files, *rest] if result.files or result.metadata or rest else []
         room = max_bytes - (json_size(dump_parts(extras)) if extras else 0)
         if room < 0:
             return _refused(result, f"{over}, so its result was dropped. The call itself ran.")
