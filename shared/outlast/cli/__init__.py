@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from outlast.cli import approvals, keys, local, runs
+from outlast.cli import approvals, init, keys, local, runs
 from outlast.cli.output import say
 from outlast.client import ApiError
 from outlast.local.errors import LocalError
@@ -17,6 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(local.demo)
+app.command()(init.init)
 app.command()(local.dev)
 app.command()(runs.run)
 app.add_typer(runs.app, name="runs")
