@@ -1,4 +1,4 @@
-"""Copied into a project folder. A run's input is "TAG TOOL", and each call is journalled under its tag."""
+"""Copied into a project folder. A run's input starts "TAG TOOL", and each call is journalled under its tag."""
 
 import asyncio
 import json
@@ -25,7 +25,7 @@ def is_held(tag, what):
 
 
 async def respond(messages, info):
-    tag, tool = messages[0].parts[-1].content.split()
+    tag, tool = messages[0].parts[-1].content.split()[:2]
     turn = "ask" if len(messages) == 1 else "answer"
     note(tag, turn)
     while is_held(tag, turn):

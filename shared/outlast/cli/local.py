@@ -20,6 +20,7 @@ def dev(
     port: Annotated[int, typer.Option(help="0 picks a free one.")] = 8787,
     data: Annotated[Path, typer.Option(help="Restarted on the same folder, it carries on.")] = Path(".outlast"),
     database_url: Annotated[str | None, typer.Option(help="Your own Postgres, not the embedded one.")] = None,
+    endpoint_url: Annotated[str | None, typer.Option(help="A LocalStack to use for SQS, S3 and KMS.")] = None,
     chain: Annotated[bool, typer.Option("--chain", help="Go from step to step with no queue hop.")] = False,
     webhook_url: Annotated[
         str | None,
@@ -34,7 +35,13 @@ def dev(
         from outlast.local.stack import running_stack
 
         with running_stack(
-            app, data, port=port, api_key=given_key, database_url=database_url, environment=environment
+            app,
+            data,
+            port=port,
+            api_key=given_key,
+            database_url=database_url,
+            endpoint_url=endpoint_url,
+            environment=environment,
         ) as stack:
             say(f"Outlast is running {app}. Ctrl-C stops it. In another terminal:\n")
             say(f"  export OUTLAST_URL={stack.url}")

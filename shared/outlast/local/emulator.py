@@ -27,7 +27,7 @@ def moto_server() -> Iterator[str]:
         os.environ.update(hidden)
 
 
-def create_resources(clients: Clients, name: str) -> dict[str, str]:
+def create_resources(clients: Clients, name: str, scheduling: Clients | None = None) -> dict[str, str]:
     """The queues and the schedule group, as the settings that name them."""
     urls = {
         queue: clients.sqs.create_queue(QueueName=f"{name}-{queue}", Attributes={"VisibilityTimeout": "60"})["QueueUrl"]
@@ -37,7 +37,7 @@ def create_resources(clients: Clients, name: str) -> dict[str, str]:
         queue: clients.sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["QueueArn"])["Attributes"]["QueueArn"]
         for queue, url in urls.items()
     }
-    clients.scheduler.create_schedule_group(Name=name)
+    (scheduling or clients).scheduler.create_schedule_group(Name=name)
     return {
         "OUTLAST_QUEUE_URLS": json.dumps(urls),
         "OUTLAST_QUEUE_ARNS": json.dumps(arns),
@@ -49,14 +49,15 @@ def create_resources(clients: Clients, name: str) -> dict[str, str]:
 class ScheduleClock:
     """moto keeps schedules, but never fires them."""
 
-    def __init__(self, clients: Clients, settings: Settings) -> None:
+    def __init__(self, clients: Clients, settings: Settings, scheduling: Clients | None = None) -> None:
         self._clients = clients
+        self._scheduling = scheduling or clients
         self._group = settings.schedule_group
         self._urls = {arn: settings.queue_urls[queue] for queue, arn in settings.queue_arns.items()}
         self._known: dict[str, tuple[datetime, str, str]] = {}
 
     def fire_due(self, now: datetime) -> None:
-        scheduler = self._clients.scheduler
+        scheduler = self._scheduling.scheduler
         for page in scheduler.get_paginator("list_schedules").paginate(GroupName=self._group):
             for name in {summary["Name"] for summary in page["Schedules"]} - self._known.keys():
                 schedule = scheduler.get_schedule(GroupName=self._group, Name=name)

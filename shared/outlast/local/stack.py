@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import secrets
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -17,14 +16,15 @@ from outlast.aws.clients import Clients
 from outlast.deployment import connect
 from outlast.engine.core import Engine
 from outlast.engine.sweeper import forget_messages
-from outlast.local import emulator, gateway
+from outlast.local import emulator, gateway, resources
 from outlast.local.errors import LocalError
 from outlast.local.pollers import Pollers
 from outlast.local.postgres import EmbeddedPostgres
 from outlast.local.sandboxes import Sandboxes
+from outlast.loop.harness import manifest_of
 from outlast.loop.loading import load_harness
 from outlast.settings import Settings
-from outlast_functions import migrate, runtime, sweeper, workflow
+from outlast_functions import migrate, sweeper, telemetry, workflow
 
 ACTIVITY_CONCURRENCY = 4  # for each of the two queues
 TICK_SECONDS = 0.5
@@ -46,6 +46,7 @@ def running_stack(
     port: int = 0,
     api_key: str | None = None,
     database_url: str | None = None,
+    endpoint_url: str | None = None,
     environment: Mapping[str, str] | None = None,
 ) -> Iterator[Stack]:
     """`environment` adds to ours, for the settings and for the user's code."""
@@ -55,25 +56,25 @@ def running_stack(
         stack.enter_context(_holding(data))
         listener = stack.enter_context(gateway.listen(port))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        emulator_url = stack.enter_context(emulator.moto_server())
-        clients, postgres = Clients(emulator_url), EmbeddedPostgres(data / "postgres")
+        moto_url = stack.enter_context(emulator.moto_server())
+        moto, postgres = Clients(moto_url), EmbeddedPostgres(data / "postgres")
         variables = {
             "POWERTOOLS_LOG_LEVEL": "WARNING",
             "PYDANTIC_AI_NO_BANNER": "1",
             **theirs,
-            **emulator.create_resources(clients, f"outlast-{secrets.token_hex(4)}"),
+            **(resources.at_endpoint(endpoint_url, moto, data) if endpoint_url else resources.built_in(moto, data)),
             "PYTHONPATH": os.pathsep.join(sys.path),
             "OUTLAST_APP": app,
             "OUTLAST_API_URL": url,
-            "OUTLAST_EMULATOR_URL": emulator_url,
-            "OUTLAST_PAYLOAD_FOLDER": str((data / "payloads").resolve()),
+            "OUTLAST_EMULATOR_URL": endpoint_url or moto_url,
+            "OUTLAST_SCHEDULER_EMULATOR_URL": moto_url if endpoint_url else "",  # LocalStack fires no schedule
             "OUTLAST_DATABASE_URL": database_url or postgres.url,
         }
         settings = Settings.from_environment(variables)
         sandboxes = stack.enter_context(closing(Sandboxes(variables)))  # the first one loads while Postgres starts
         if not database_url:
             stack.enter_context(postgres.running())
-        runtime.log_as_json()
+        telemetry.log_as_json()
 
         def new_engine() -> Engine:
             engine = connect(settings)
@@ -83,12 +84,13 @@ def running_stack(
         api_key = api_key or _kept_key(data / "api-key")
         ticking, deciding = new_engine(), new_engine()
         try:
-            migrate.handle(ticking.database, harness, api_key)
+            migrate.handle(ticking.database, manifest_of(harness), api_key)
         except psycopg.Error as error:
             raise LocalError(f"Cannot set up the database: {error}") from None
-        forget_messages(ticking)  # moto starts empty
+        forget_messages(ticking)  # moto starts empty, and it holds the schedules even with an endpoint
 
-        pollers, schedules = Pollers(clients), emulator.ScheduleClock(clients, settings)
+        clients = Clients(endpoint_url) if endpoint_url else moto
+        pollers, schedules = Pollers(clients), emulator.ScheduleClock(clients, settings, moto)
         stack.callback(pollers.join)
         stack.callback(sandboxes.close)
         stack.callback(pollers.stop)
