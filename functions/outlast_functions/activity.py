@@ -1,6 +1,7 @@
 """The model and tool queues: runs the user's code."""
 
 import os
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -10,10 +11,14 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from outlast.engine.worker import Worker
 from outlast.logs import logger
 from outlast.loop.activities import LoopActivities
+from outlast.loop.harness import manifest_of
 from outlast.loop.loading import load_harness
 from outlast.loop.notify import Webhook
-from outlast_functions import runtime
+from outlast.loop.tracing import export_spans_if_asked, flush_spans
+from outlast_functions import runtime, telemetry
 from outlast_functions.batches import for_each_task
+
+SECONDS_TO_RECORD = 20
 
 
 def handle(worker: Worker, event: dict[str, Any], context: LambdaContext) -> PartialItemFailureResponse:
@@ -23,8 +28,10 @@ def handle(worker: Worker, event: dict[str, Any], context: LambdaContext) -> Par
     return for_each_task(event, lambda run_id, name: worker.run_task(run_id, name, seconds_left))
 
 
-def handler(event: dict[str, Any], context: LambdaContext) -> PartialItemFailureResponse:
-    response = handle(worker(), event, context)
+def handler(event: dict[str, Any], context: LambdaContext) -> Mapping[str, Any]:
+    if event.get("describe"):
+        return _describe(context)
+    response = _work(event, context)
     if worker().activities.must_retire:
         # Lambda would freeze the thread and thaw it in a later invocation. The result is recorded,
         # so this message, when it comes again, is dropped.
@@ -33,10 +40,29 @@ def handler(event: dict[str, Any], context: LambdaContext) -> PartialItemFailure
     return response
 
 
+@telemetry.invocation
+def _work(event: dict[str, Any], context: LambdaContext) -> PartialItemFailureResponse:
+    try:
+        return handle(worker(), event, context)
+    finally:
+        flush_spans()
+
+
+def _describe(context: LambdaContext) -> dict[str, Any]:
+    """A deploy's last step: it fails there, not in the first run, if this function cannot work."""
+    seconds_left = context.get_remaining_time_in_millis() / 1000
+    worker().engine.database.all(b"SELECT")
+    for type, setting in (("model", "`model_timeout` plus `policy_timeout`"), ("tool", "`tool_timeout`")):
+        if (timeout := worker().activities.timeout(type)) > seconds_left - SECONDS_TO_RECORD:
+            raise ValueError(f"{setting} is {timeout:g} s, which leaves no time to record a result within Lambda's.")
+    return manifest_of(load_harness(runtime.settings().app)).model_dump(mode="json")
+
+
 @cache
 def worker() -> Worker:
     settings, engine = runtime.settings(), runtime.engine()
     url, secret = settings.webhook_url, settings.webhook_secret
     webhook = Webhook(url, secret, settings.api_url) if url and secret else None
     activities = LoopActivities(engine, load_harness(settings.app), webhook)
+    export_spans_if_asked()
     return Worker(engine, activities, lease_seconds=settings.lease_seconds, chain=settings.chain)

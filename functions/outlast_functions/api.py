@@ -7,13 +7,14 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from outlast.api.resolver import Services
 from outlast.api.routes import app
-from outlast_functions import runtime
+from outlast_functions import runtime, telemetry
 
 
 def handle(services: Services, event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
     return app.serve(services, event, context)
 
 
+@telemetry.invocation
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
     return handle(_services(), event, context)
 

@@ -1,24 +1,62 @@
-"""Runs in a deploy: migrates the database, then publishes the manifest."""
+"""CloudFormation's custom resources: migrate before the new code serves, and publish its manifest last."""
 
+import json
 from typing import Any
+from urllib.request import Request, urlopen
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from outlast.api import store
+from outlast.aws.secrets import read_secret
 from outlast.engine.database import Database
 from outlast.engine.migrate import migrate
-from outlast.loop.harness import Harness, manifest_of
-from outlast.loop.loading import load_harness
+from outlast.loop.manifest import Manifest
 from outlast_functions import runtime
 
-
-def handle(database: Database, harness: Harness, operator_key: str | None) -> list[str]:
-    applied = migrate(database)
-    if operator_key:
-        store.put_key(database, store.FIRST_KEY_ID, operator_key, "operator", "The first operator key")
-    store.publish_manifest(database, manifest_of(harness))
-    return applied
+MAX_REASON_CHARS = 600  # the whole reply may be 4 KiB
 
 
-def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
-    return {"applied": handle(runtime.engine().database, load_harness(runtime.settings().app), None)}
+class ActivityFailed(Exception):
+    pass
+
+
+def handle(database: Database, manifest: Manifest, operator_key: str) -> None:
+    """Both steps at once, where there is no CloudFormation."""
+    _prepare(database, operator_key)
+    store.publish_manifest(database, manifest)
+
+
+def handler(event: dict[str, Any], context: LambdaContext) -> None:
+    reply = {name: event[name] for name in ("RequestId", "StackId", "LogicalResourceId")}
+    reply |= {"PhysicalResourceId": event.get("PhysicalResourceId", event["LogicalResourceId"]), "Status": "SUCCESS"}
+    try:
+        if event["RequestType"] != "Delete":  # the data outlives the stack
+            _run(event["ResourceProperties"])
+    except Exception as error:
+        reply |= {"Status": "FAILED", "Reason": f"{type(error).__name__}: {error}"[:MAX_REASON_CHARS]}
+    # The URL was signed for no content type.
+    urlopen(
+        Request(event["ResponseURL"], json.dumps(reply).encode(), {"Content-Type": ""}, method="PUT"), timeout=30
+    ).close()
+
+
+def _run(properties: dict[str, str]) -> None:
+    database = runtime.engine().database
+    if function := properties.get("ActivityFunction"):
+        store.publish_manifest(database, _ask_for_manifest(function))
+    else:
+        _prepare(database, read_secret(runtime.clients(), properties["OperatorKeySecret"]))
+
+
+def _prepare(database: Database, operator_key: str) -> None:
+    migrate(database)
+    store.put_key(database, store.FIRST_KEY_ID, operator_key, "operator", "The first operator key")
+
+
+def _ask_for_manifest(function: str) -> Manifest:
+    """Only the activity function has the user's code, its role and its secrets."""
+    reply = runtime.clients().functions.invoke(FunctionName=function, Payload=json.dumps({"describe": True}))
+    body = json.load(reply["Payload"])
+    if reply.get("FunctionError"):
+        raise ActivityFailed(f"The activity function cannot start. {body.get('errorType')}: {body.get('errorMessage')}")
+    return Manifest.model_validate(body)

@@ -1,26 +1,33 @@
 """What a Lambda sandbox sets up once."""
 
+import json
+import os
+from dataclasses import replace
 from functools import cache
 
-from aws_lambda_powertools import Logger
-from aws_lambda_powertools.logging.utils import copy_config_to_registered_loggers
-
+from outlast.aws.clients import Clients
+from outlast.aws.secrets import read_variables
 from outlast.deployment import connect
 from outlast.engine.core import Engine
-from outlast.logs import logger
 from outlast.settings import Settings
+from outlast_functions import telemetry
+
+
+@cache
+def clients() -> Clients:
+    return Clients(os.environ.get("OUTLAST_EMULATOR_URL"))
 
 
 @cache
 def settings() -> Settings:
-    log_as_json()
-    return Settings.from_environment()
+    telemetry.log_as_json()
+    # Model providers read their keys from the environment, when the user's app is imported.
+    os.environ.update(read_variables(clients(), json.loads(os.environ.get("OUTLAST_SECRETS", "{}"))))
+    settings = Settings.from_environment()
+    telemetry.name_service(settings.service)
+    return settings
 
 
 @cache
 def engine() -> Engine:
-    return connect(settings())
-
-
-def log_as_json() -> None:
-    copy_config_to_registered_loggers(Logger(service="outlast-functions"), include={logger.name})
+    return replace(connect(settings(), clients()), observe=telemetry.observe)

@@ -8,7 +8,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from outlast.engine.core import Engine
 from outlast.engine.decider import run_workflow_task
-from outlast_functions import runtime
+from outlast_functions import runtime, telemetry
 from outlast_functions.batches import for_each_task
 
 
@@ -16,5 +16,6 @@ def handle(engine: Engine, event: dict[str, Any]) -> PartialItemFailureResponse:
     return for_each_task(event, partial(run_workflow_task, engine))
 
 
+@telemetry.invocation
 def handler(event: dict[str, Any], context: LambdaContext) -> PartialItemFailureResponse:
     return handle(runtime.engine(), event)

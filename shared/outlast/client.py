@@ -1,9 +1,10 @@
 """A client of the HTTP API."""
 
 import os
+import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Any, Self
 from urllib.parse import quote
@@ -27,19 +28,32 @@ class ApiError(Exception):
 
 
 class Client:
-    """`url` and `api_key` default to `OUTLAST_URL` and `OUTLAST_API_KEY`."""
+    """`url`, `api_key` and `authorizer` default to `OUTLAST_URL`, `OUTLAST_API_KEY` and `OUTLAST_AUTHORIZER`.
+
+    `authorizer` gets requests past one in API Gateway: a JWT, or "iam" to sign them with your AWS credentials.
+    """
 
     def __init__(
-        self, url: str | None = None, api_key: str | None = None, *, transport: httpx2.BaseTransport | None = None
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        authorizer: str | None = None,
+        transport: httpx2.BaseTransport | None = None,
     ) -> None:
         api_key = (api_key or os.environ.get("OUTLAST_API_KEY", "")).strip()
         try:
             base_url = httpx2.URL((url or os.environ.get("OUTLAST_URL") or DEFAULT_URL).strip())
         except httpx2.InvalidURL as error:
             raise ApiError(0, "bad_url", f"The deployment's URL is not valid: {error}") from None
+        authorizer = (authorizer or os.environ.get("OUTLAST_AUTHORIZER", "")).strip()
+        headers = {"x-api-key": api_key} if authorizer else {}
+        if bearer := authorizer or api_key:
+            headers["authorization"] = f"Bearer {bearer}"
         self._http = httpx2.Client(
             base_url=base_url,
-            headers={"authorization": f"Bearer {api_key}"} if api_key else {},
+            headers=headers,
+            auth=_iam_signer() if authorizer == "iam" else None,
             timeout=35,
             transport=transport,
         )
@@ -148,3 +162,24 @@ class Client:
 
 def _run_path(run_id: str) -> str:
     return f"/v1/runs/{quote(run_id, safe='')}"
+
+
+def _iam_signer() -> Callable[[httpx2.Request], httpx2.Request]:
+    from botocore.auth import SigV4Auth
+    from botocore.awsrequest import AWSRequest
+    from botocore.session import Session
+
+    session = Session()
+    credentials = session.get_credentials()
+
+    def sign(request: httpx2.Request) -> httpx2.Request:
+        in_host = re.search(r"\.execute-api\.([^.]+)\.", request.url.host)
+        region = in_host[1] if in_host else session.get_config_variable("region")
+        if not (credentials and region):
+            raise ApiError(0, "cannot_sign", "An IAM authorizer needs AWS credentials and a region.")
+        signed = AWSRequest(request.method, str(request.url), data=request.content)
+        SigV4Auth(credentials.get_frozen_credentials(), "execute-api", region).add_auth(signed)
+        request.headers.update(dict(signed.headers))
+        return request
+
+    return sign

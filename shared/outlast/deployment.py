@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 from outlast.aws.clients import Clients
+from outlast.aws.rds import conninfo_from
 from outlast.aws.s3 import S3Blobs
 from outlast.aws.scheduler import OneTimeSchedules
+from outlast.aws.secrets import read_secret
 from outlast.aws.sqs import SqsQueues
 from outlast.engine.codec import Codec
 from outlast.engine.core import Engine
@@ -22,18 +24,28 @@ def assemble(conninfo: Callable[[], str], queues: Queues, schedules: Schedules, 
     return Engine(Database(conninfo), Codec(blobs), Waker(queues, schedules), WORKFLOWS)
 
 
-def connect(settings: Settings) -> Engine:
+def connect(settings: Settings, clients: Clients | None = None) -> Engine:
     """Nothing is opened until it is used."""
-    clients = Clients(settings.emulator_url)
+    clients = clients or Clients(settings.emulator_url)
     if settings.payload_bucket:
         blobs: Blobs = S3Blobs(clients, settings.payload_bucket)
     elif settings.payload_folder:
         blobs = FolderBlobs(settings.payload_folder)
     else:
         raise ValueError("Set OUTLAST_PAYLOAD_BUCKET or OUTLAST_PAYLOAD_FOLDER.")
-    return assemble(
-        lambda: settings.database_url,
-        SqsQueues(clients, settings.queue_urls),
-        OneTimeSchedules(clients, settings.schedule_group, settings.scheduler_role_arn, settings.queue_arns),
-        blobs,
+    schedules = OneTimeSchedules(
+        Clients(settings.scheduler_emulator_url) if settings.scheduler_emulator_url else clients,
+        settings.schedule_group,
+        settings.scheduler_role_arn,
+        settings.queue_arns,
+        settings.scheduler_dead_letters_arn,
     )
+
+    def conninfo() -> str:
+        if settings.database_secret:  # read at each connect, so a rotated password is picked up
+            return conninfo_from(read_secret(clients, settings.database_secret), settings.database_host)
+        if not settings.database_url:
+            raise ValueError("Set OUTLAST_DATABASE_SECRET or OUTLAST_DATABASE_URL.")
+        return settings.database_url
+
+    return assemble(conninfo, SqsQueues(clients, settings.queue_urls), schedules, blobs)

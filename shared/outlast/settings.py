@@ -14,14 +14,19 @@ from outlast.engine.workflow import Queue
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
 
-    database_url: str = Field(repr=False)
+    database_url: str | None = Field(None, repr=False)
+    database_secret: str | None = None
+    database_host: str | None = None  # a proxy's, in place of the secret's
     queue_urls: Json[dict[Queue, str]]
     queue_arns: Json[dict[Queue, str]]
     schedule_group: str
     scheduler_role_arn: str
+    scheduler_dead_letters_arn: str | None = None
     payload_bucket: str | None = None
     payload_folder: Path | None = None
     emulator_url: str | None = None  # where Outlast's own AWS calls go instead of AWS
+    scheduler_emulator_url: str | None = None  # if that emulator fires no schedules
+    service: str | None = None  # names the deployment in metrics, which are off without it
 
     app: str = ""
     lease_seconds: Annotated[float, Field(gt=0, le=900)] = 30

@@ -34,6 +34,7 @@ class Failure(BaseModel):
 class RunSummary(BaseModel):
     run_id: str
     thread_id: str
+    trace_id: str = Field(description="Of its OpenTelemetry trace.")
     kind: str
     tenant: str | None
     status: Status

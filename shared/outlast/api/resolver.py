@@ -143,10 +143,13 @@ class Resolver(APIGatewayHttpResolver):
 
 
 def _authenticate(needed: Role) -> Key:
-    scheme, _, secret = request.event.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not secret.strip():
-        raise Problem(401, "missing_key", "Send an API key as `Authorization: Bearer <key>`.")
-    key = store.find_key(request.engine.database, secret.strip())
+    headers = request.event.headers
+    scheme, _, bearer = headers.get("authorization", "").partition(" ")
+    # Behind a JWT or IAM authorizer, `Authorization` is the gateway's.
+    secret = (headers.get("x-api-key") or (bearer if scheme.lower() == "bearer" else "")).strip()
+    if not secret:
+        raise Problem(401, "missing_key", "Send an API key as `Authorization: Bearer <key>`, or as `X-Api-Key`.")
+    key = store.find_key(request.engine.database, secret)
     if key is None:
         raise Problem(401, "unknown_key", "This API key is unknown or was revoked.")
     if ROLES.index(key.role) < ROLES.index(needed):

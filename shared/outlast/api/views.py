@@ -27,6 +27,7 @@ def summary(run: Run) -> Json:
     return {
         "run_id": run.id,
         "thread_id": run.thread_id,
+        "trace_id": run.trace_id,
         "kind": run.kind,
         "tenant": run.tenant,
         "status": run.status,

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mypy_boto3_lambda import LambdaClient
     from mypy_boto3_s3 import S3Client
     from mypy_boto3_scheduler import EventBridgeSchedulerClient
     from mypy_boto3_secretsmanager import SecretsManagerClient
@@ -38,11 +39,16 @@ class Clients:
         client: SecretsManagerClient = self._client("secretsmanager")
         return client
 
-    def _client(self, service: str) -> Any:
+    @cached_property
+    def functions(self) -> "LambdaClient":
+        client: LambdaClient = self._client("lambda", read_timeout=240)
+        return client
+
+    def _client(self, service: str, read_timeout: float = 25) -> Any:
         from botocore.config import Config  # a read of the API needs no AWS client, so it pays for none
         from botocore.session import Session
 
-        config = Config(connect_timeout=5, read_timeout=25, retries={"mode": "standard"})
+        config = Config(connect_timeout=5, read_timeout=read_timeout, retries={"mode": "standard"})
         if not self._emulator_url:
             return Session().create_client(service, config=config)
         without_profile = Session(session_vars={"profile": (None, None, None, None)})

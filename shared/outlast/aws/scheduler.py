@@ -1,6 +1,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 from outlast.aws.clients import Clients
 from outlast.engine.ports import Message
@@ -10,11 +11,19 @@ AT_FORMAT = "at(%Y-%m-%dT%H:%M:%S)"
 
 
 class OneTimeSchedules:
-    def __init__(self, clients: Clients, group: str, role_arn: str, queue_arns: Mapping[Queue, str]) -> None:
+    def __init__(
+        self,
+        clients: Clients,
+        group: str,
+        role_arn: str,
+        queue_arns: Mapping[Queue, str],
+        dead_letters_arn: str | None = None,
+    ) -> None:
         self._clients = clients
         self._group = group
         self._role_arn = role_arn
         self._queue_arns = queue_arns
+        self._on_failure: Any = {"DeadLetterConfig": {"Arn": dead_letters_arn}} if dead_letters_arn else {}
 
     def create(self, name: str, at: datetime, message: Message) -> None:
         scheduler = self._clients.scheduler
@@ -27,5 +36,6 @@ class OneTimeSchedules:
                 ScheduleExpressionTimezone="UTC",
                 FlexibleTimeWindow={"Mode": "OFF"},
                 ActionAfterCompletion="DELETE",
-                Target={"Arn": self._queue_arns[message.queue], "RoleArn": self._role_arn, "Input": message.body},
+                Target=self._on_failure
+                | {"Arn": self._queue_arns[message.queue], "RoleArn": self._role_arn, "Input": message.body},
             )

@@ -165,8 +165,10 @@ FROM (
 WHERE (t.run_id, t.name) = (lost.run_id, lost.name)
 RETURNING t.run_id, t.name, queue, due_at, outlast.now()
 
--- name: count_stalled
-SELECT count(*) FROM outlast.runs WHERE stalled_at IS NOT NULL
+-- name: health
+SELECT (SELECT count(*) FROM outlast.runs WHERE stalled_at IS NOT NULL) AS stalled,
+       greatest(0, extract(epoch FROM outlast.now() - min(due_at)))::int AS queue_age
+FROM outlast.tasks WHERE holder IS NULL
 
 -- name: forget_messages
 UPDATE outlast.tasks SET sweep_at = coalesce(lease_until, outlast.now()), sweeps = 0

@@ -41,6 +41,11 @@ class Run(_Table):
     request_key: bytes | None
     request_digest: bytes | None
 
+    @property
+    def trace_id(self) -> str:
+        """Derived from the id, so every worker agrees on it with nothing stored or sent."""
+        return hashlib.sha256(self.id.encode()).hexdigest()[:32]
+
 
 @dataclass(frozen=True)
 class StoredEvent(Event):

@@ -14,6 +14,7 @@ MAX_BATCHES = 10
 class Swept:
     woken: int
     stalled: int
+    queue_age: int  # seconds for which the oldest due task has waited for a worker
 
 
 def sweep(engine: Engine) -> Swept:
@@ -25,7 +26,7 @@ def sweep(engine: Engine) -> Swept:
         woken += len(rows)
         if len(rows) < BATCH:
             break
-    return Swept(woken, engine.database.all(SQL["count_stalled"])[0]["count"])
+    return Swept(woken, **engine.database.all(SQL["health"])[0])
 
 
 def forget_messages(engine: Engine) -> None:

@@ -19,7 +19,7 @@ from outlast.local.clock import StoppedClock
 from outlast.local.lambda_events import Context, http_event, sqs_event
 from outlast.local.memory import MemoryCloud
 from outlast.loop.activities import LoopActivities
-from outlast.loop.harness import Harness
+from outlast.loop.harness import Harness, manifest_of
 from outlast.loop.notify import Webhook
 from outlast_functions import activity, api, migrate, sweeper, workflow
 
@@ -80,7 +80,7 @@ class Deployment:
         """Replace the code, as `cdk deploy` does. Runs in flight carry on with it."""
         self._harness = harness
         self._retire_worker()
-        migrate.handle(self._engine.database, harness, self.api_key)
+        migrate.handle(self._engine.database, manifest_of(harness), self.api_key)
 
     def crash_next(self, step: Literal["model", "tool", "notify"]) -> None:
         """Lose the worker in the next such step, after its work is done and before that is recorded."""

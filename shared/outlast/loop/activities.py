@@ -11,6 +11,7 @@ from outlast.loop.call import make_call
 from outlast.loop.harness import Harness, profile_of
 from outlast.loop.runner import Runner
 from outlast.loop.step import Step, failure
+from outlast.loop.tracing import step_span
 from outlast.loop.transcript import Transcripts
 from outlast.loop.turn import take_turn
 
@@ -24,6 +25,10 @@ class LoopActivities:
         self._runner = Runner()
 
     def perform(self, claim: Claim, revoked: Future[None]) -> list[Outcome]:
+        with step_span(claim):
+            return self._perform(claim, revoked)
+
+    def _perform(self, claim: Claim, revoked: Future[None]) -> list[Outcome]:
         run, type = claim.run, claim.task.type
         if type == "notify":
             return notify.notify(self._engine, self._webhook, claim)

@@ -65,6 +65,7 @@ CREATE TABLE outlast.tasks (
     CONSTRAINT a_lease_has_a_holder CHECK ((holder IS NULL) = (lease_until IS NULL))
 );
 CREATE INDEX tasks_to_sweep ON outlast.tasks (sweep_at);
+CREATE INDEX tasks_in_a_queue ON outlast.tasks (due_at) WHERE holder IS NULL;  -- for the queue age
 
 CREATE TABLE outlast.waits (
     run_id    text COLLATE "C" NOT NULL REFERENCES outlast.runs ON DELETE CASCADE,
