@@ -13,7 +13,7 @@ export PYDANTIC_AI_NO_VERSION_CHECK := 1
 demo: .venv/.demo
 	$(BIN)/outlast demo $(if $(MODEL),--model $(MODEL))
 
-test: .venv/.dev
+test: .venv/.dev .venv/.aws
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 lint: .venv/.dev
@@ -27,7 +27,7 @@ format: .venv/.dev
 	$(BIN)/ruff format .
 
 constraints: $(BIN)/uv
-	echo uv | $(BIN)/uv pip compile --quiet pyproject.toml - --all-extras --group dev \
+	echo uv | $(BIN)/uv pip compile --quiet pyproject.toml - --all-extras --group dev --group bench \
 		--universal --python-version 3.11 --no-header --no-annotate --output-file constraints.txt
 
 $(BIN)/uv:
@@ -39,5 +39,14 @@ $(BIN)/uv:
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) --editable '.[local]' --group dev
+	$(INSTALL) --editable '.[local,cdk,otel]' --group dev
 	touch $@
+
+# ministack pins a botocore of its own. Apart, it also shows that a bundle needs nothing from our environment.
+.venv/.aws: Makefile | .venv/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/aws
+	$(BIN)/uv pip install --quiet --python .venv/aws --compile-bytecode ministack==1.5.33 awslambdaric==4.2.3
+	PATH="$(CURDIR)/$(BIN):$$PATH" npm install --silent --no-save --no-audit --no-fund --prefix .venv/aws aws-cdk@2.1149.0
+	touch $@
+
+include localstack.mk

@@ -1,0 +1,58 @@
+"""The HTTP API."""
+
+import json
+
+import jsii
+from aws_cdk import aws_apigateway as apigateway
+from aws_cdk import aws_apigatewayv2 as http
+from aws_cdk import aws_apigatewayv2_integrations as integrations
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_logs as logs
+from constructs import Construct
+
+from outlast_cdk.exemptions import exempt
+
+# The path but not the query, which may hold a link's token.
+_LOGGED = ("requestId", "requestTime", "httpMethod", "path", "status", "responseLatency", "identity.sourceIp")
+_KEYLESS = ("/v1/health", "/v1/links/{link+}")
+
+
+class Gateway(Construct):
+    def __init__(
+        self,
+        scope: Construct,
+        id: str,
+        *,
+        function: lambda_.IFunction,
+        authorizer: http.IHttpRouteAuthorizer | None,
+        requests_per_second: int,
+    ) -> None:
+        super().__init__(scope, id)
+        integration = integrations.HttpLambdaIntegration("Api", function)
+        self.api = http.HttpApi(self, "Api", create_default_stage=False)
+        self.routes = self.api.add_routes(path="/{path+}", integration=integration, authorizer=authorizer)
+        for path in _KEYLESS if authorizer else ():
+            self.api.add_routes(path=path, integration=integration)
+        self.stage = http.HttpStage(
+            self,
+            "Stage",
+            http_api=self.api,
+            auto_deploy=True,
+            throttle=http.ThrottleSettings(rate_limit=requests_per_second, burst_limit=2 * requests_per_second),
+            access_log_settings=_AccessLog(logs.LogGroup(self, "AccessLogs", retention=logs.RetentionDays.ONE_MONTH)),
+        )
+        exempt(self, "APIG4", "The api function checks every request's key, or a link's token, and its role.")
+
+
+@jsii.implements(http.IAccessLogSettings)
+class _AccessLog:
+    def __init__(self, log_group: logs.ILogGroup) -> None:
+        self._log_group = log_group
+
+    @property
+    def destination(self) -> http.IAccessLogDestination:
+        return http.LogGroupLogDestination(self._log_group)
+
+    @property
+    def format(self) -> apigateway.AccessLogFormat:
+        return apigateway.AccessLogFormat.custom(json.dumps({name: f"$context.{name}" for name in _LOGGED}))

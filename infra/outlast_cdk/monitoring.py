@@ -1,0 +1,93 @@
+"""Alarms and a dashboard."""
+
+from collections.abc import Mapping
+
+import aws_cdk as cdk
+from aws_cdk import aws_apigatewayv2 as http
+from aws_cdk import aws_cloudwatch as cloudwatch
+from aws_cdk import aws_cloudwatch_actions as actions
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_sns as sns
+from constructs import Construct
+
+from outlast.metric_names import METRIC_OF_EVENT, METRIC_OF_STATUS, NAMESPACE, QUEUE_AGE, REDONE, STALLED, SWEPT
+from outlast_cdk.queues import Queues
+
+MINUTE = cdk.Duration.minutes(1)
+
+
+class Monitoring(Construct):
+    def __init__(
+        self,
+        scope: Construct,
+        id: str,
+        *,
+        service: str,
+        queues: Queues,
+        functions: Mapping[str, lambda_.IFunction],
+        api: http.HttpApi,
+        topic: sns.ITopic | None,
+    ) -> None:
+        super().__init__(scope, id)
+        self._service, self._topic = service, topic
+        self.alarms: list[cloudwatch.Alarm] = []
+        for name, queue in queues.dead.items():
+            dead = queue.metric_approximate_number_of_messages_visible(period=MINUTE)
+            self._alarm(f"{name.title()}DeadLetters", dead, 0, f"A {name} message failed five times.")
+        # Not SQS's own age, which counts a long step, and for 90 minutes the message of one that crashed.
+        age = self._ours(QUEUE_AGE, "Maximum")
+        self._alarm("QueueAge", age, 300, "A step has waited five minutes for a worker.")
+        stalled = self._ours(STALLED, "Maximum")
+        self._alarm("StalledRuns", stalled, 0, "A run's next step cannot be decided.")
+        self._alarm(
+            "SilentSweeper",
+            self._ours(SWEPT, "SampleCount"),
+            1,
+            "The sweeper has not finished a pass for five minutes, so lost steps are not redone.",
+            minutes=5,
+            on_silence=True,
+        )
+
+        graphs: dict[str, list[cloudwatch.IMetric]] = {
+            "Runs ended": [*map(self._ours, METRIC_OF_STATUS.values())],
+            "Activity": [*map(self._ours, METRIC_OF_EVENT.values())],
+            "Repairs": [self._ours(REDONE), self._ours(SWEPT), stalled],
+            "Queue age": [age],
+            "Function errors": [f.metric_errors(label=name) for name, f in functions.items()],
+            "Function throttles": [f.metric_throttles(label=name) for name, f in functions.items()],
+            "Function time, p95": [f.metric_duration(label=name, statistic="p95") for name, f in functions.items()],
+            "API": [api.metric_count(), api.metric_client_error(), api.metric_server_error()],
+        }
+        dashboard = cloudwatch.Dashboard(self, "Dashboard")
+        dashboard.add_widgets(cloudwatch.AlarmStatusWidget(alarms=self.alarms, width=24))
+        dashboard.add_widgets(*(cloudwatch.GraphWidget(title=title, left=left) for title, left in graphs.items()))
+
+    def _ours(self, name: str, statistic: str = "Sum") -> cloudwatch.Metric:
+        dimensions = {"service": self._service}
+        return cloudwatch.Metric(
+            namespace=NAMESPACE, metric_name=name, dimensions_map=dimensions, statistic=statistic, period=MINUTE
+        )
+
+    def _alarm(
+        self,
+        id: str,
+        metric: cloudwatch.IMetric,
+        threshold: int,
+        meaning: str,
+        minutes: int = 1,
+        on_silence: bool = False,
+    ) -> None:
+        operators, missing = cloudwatch.ComparisonOperator, cloudwatch.TreatMissingData
+        alarm = cloudwatch.Alarm(
+            self,
+            id,
+            metric=metric,
+            threshold=threshold,
+            evaluation_periods=minutes,
+            alarm_description=meaning,
+            comparison_operator=operators.LESS_THAN_THRESHOLD if on_silence else operators.GREATER_THAN_THRESHOLD,
+            treat_missing_data=missing.BREACHING if on_silence else missing.NOT_BREACHING,
+        )
+        if self._topic:
+            alarm.add_alarm_action(actions.SnsAction(self._topic))
+        self.alarms.append(alarm)
