@@ -25,7 +25,7 @@ def until(condition):
     deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline
-        threading.Event().wait(0.005)
+        threading.Event().wait(0.02)
 
 
 class Toy:

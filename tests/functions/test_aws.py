@@ -11,6 +11,8 @@ from outlast.aws.sqs import SendFailed, SqsQueues
 from outlast.engine.ports import Message
 from outlast.local.emulator import ScheduleClock
 
+pytestmark = pytest.mark.xdist_group("functions")
+
 
 def schedules(lambdas):
     scheduler, group = lambdas.clients.scheduler, lambdas.settings.schedule_group

@@ -1,0 +1,86 @@
+import json
+from datetime import timedelta
+
+import pytest
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from pydantic_ai.capabilities import Instrumentation
+from pydantic_ai.models.instrumented import InstrumentationSettings
+
+from outlast import Harness
+from tests.loop.shop import Shop
+from tests.scripted import call, run
+
+pytestmark = pytest.mark.xdist_group("functions")
+
+
+def refusal(lambdas):
+    lambdas.cold_start()
+    reply = lambdas.deploy_step(ActivityFunction="activity")
+    assert reply["Status"] == "FAILED"
+    return reply["Reason"]
+
+
+def test_an_app_that_cannot_start_fails_the_deploy_and_leaves_the_manifest(lambdas, monkeypatch):
+    good, slow = lambdas.app.harness, Harness(tool_timeout=timedelta(minutes=20))
+    slow.add(Shop().agent("slow"))
+
+    lambdas.app.harness = slow
+    assert "`tool_timeout` is 1200 s" in refusal(lambdas)
+    del lambdas.app.harness
+    assert "'lambda_app' has no 'harness'" in refusal(lambdas)
+    lambdas.app.harness = good
+    assert lambdas.client.start("support", "hi").kind == "support"
+
+
+def test_a_missing_secret_fails_the_deploy_by_name(lambdas):
+    reply = lambdas.deploy_step(OperatorKeySecret="gone/OperatorKey")
+
+    assert (reply["Status"], "Cannot read the secret gone/OperatorKey" in reply["Reason"]) == ("FAILED", True)
+
+
+def test_the_metrics_that_alarms_watch_are_written(lambdas, template, capsys):
+    started = lambdas.client.start("support", "hi")
+    lambdas.drain()
+    lambdas.client.cancel(started.run_id)
+    lambdas.client.start("support", "hi")
+    lambdas.clock.set(lambdas.clock.now + timedelta(minutes=6))
+    lambdas.invoke("sweeper", lambdas.sample("sweeper"))
+
+    lines = [json.loads(line) for line in capsys.readouterr().out.splitlines() if '"_aws"' in line]
+    written = {m["Name"]: line[m["Name"]] for line in lines for m in line["_aws"]["CloudWatchMetrics"][0]["Metrics"]}
+    assert written == {
+        **{name: [1] for name in ("RunsStarted", "Turns", "WaitsOpened", "RunsCancelled", "TasksSwept")},
+        "StalledRuns": [0],
+        "QueueAgeSeconds": [360],
+    }
+    assert {line["service"] for line in lines} == {"test"}
+    watched = {a["MetricName"] for a in template().properties("CloudWatch::Alarm") if a["Namespace"] == "Outlast"}
+    assert watched == {"QueueAgeSeconds", "StalledRuns", "TasksSwept"}
+
+
+def test_the_sweeper_may_arm_a_timer_again(lambdas):
+    lambdas.client.start("support", "hi")
+    lambdas.drain()
+    lambdas.database.all(b"UPDATE outlast.tasks SET sweep_at = outlast.now()")
+
+    assert lambdas.invoke("sweeper", lambdas.sample("sweeper"))["woken"] == 1
+    assert {action for name, action, _ in lambdas.calls if name == "sweeper"} >= {"scheduler:CreateSchedule"}
+
+
+def test_a_run_is_one_trace_across_workers(deploy, monkeypatch):
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
+    instrumentation = Instrumentation(InstrumentationSettings(tracer_provider=provider))
+    deployment = deploy(Shop(call("lookup")).agent(capabilities=[instrumentation]))
+    deployment.crash_next("tool")
+    done = run(deployment)
+
+    spans = exporter.get_finished_spans()
+    assert {f"{span.context.trace_id:032x}" for span in spans} == {done.trace_id}
+    steps = [(span.name, span.attributes["outlast.attempt"]) for span in spans if "outlast.task" in span.attributes]
+    assert steps == [("support model", 1), ("support tool", 1), ("support tool", 2), ("support model", 1)]
+    assert any(span.name.startswith("chat") for span in spans)

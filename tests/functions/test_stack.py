@@ -1,0 +1,138 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.functions.lambdas import HANDLERS
+from tests.functions.templates import flat
+
+pytestmark = pytest.mark.xdist_group("functions")
+
+
+def test_the_stacks_pass_cfn_lint_and_the_default_one_cdk_nag(template, synthesized):
+    paths = [template(name).path for name in ("default", "own_network", "own_database")]
+    # W3005: the CDK makes each function depend on its role and the role's policy, of which the first is redundant.
+    command = [Path(sys.executable).with_name("cfn-lint"), "--ignore-checks", "W3005", "--template", *paths]
+    lint = subprocess.run(command, capture_output=True, text=True)
+    report = json.loads((synthesized / "default" / "validation-report.json").read_text())
+
+    assert (lint.returncode, lint.stdout) == (0, "")
+    assert [p["violations"] for p in report["pluginReports"] if p["pluginName"] == "AwsSolutions"] == [[]]
+
+
+def test_each_function_is_arm_with_its_own_role_and_only_one_has_the_users_code(template):
+    functions = {name: template().function(name) for name in HANDLERS}
+
+    assert len(template().of_type("Lambda::Function")) == len({str(f["Role"]) for f in functions.values()}) == 5
+    assert {(*f["Architectures"], f["Runtime"], "VpcConfig" in f) for f in functions.values()} == {
+        ("arm64", "python3.13", True)
+    }
+    assert [name for name, f in functions.items() if f.get("RecursiveLoop") == "Allow"] == ["workflow", "activity"]
+    assert [name for name, f in functions.items() if "OUTLAST_APP" in f["Environment"]["Variables"]] == ["activity"]
+    assert all("ManagedPolicyArns" not in role for role in template().properties("IAM::Role"))
+
+
+def test_roles_allow_nothing_more_than_their_function_does(template):
+    def services(name):
+        return {action.partition(":")[0] for action, _ in template().grants(name)} - {"logs", "ec2", "secretsmanager"}
+
+    assert {name: services(name) for name in HANDLERS} == {
+        "api": {"sqs", "s3", "kms"},
+        "workflow": {"sqs", "scheduler", "iam"},
+        "activity": {"sqs", "scheduler", "iam", "s3", "kms", "bedrock"},
+        "sweeper": {"sqs", "scheduler", "iam"},
+        "migrate": {"lambda"},
+    }
+    assert not template().allows("api", "sqs:SendMessage", "<AgentsQueuesTool*>")
+    assert not template().allows("activity", "secretsmanager:GetSecretValue", "<AgentsOperatorKey*>")
+    assert template().allows("activity", "secretsmanager:GetSecretValue", "<AgentsWebhookSecret*>")
+    for resource in ("*:inference-profile/global.anthropic.*", "*:bedrock:[*]::foundation-model/anthropic.*"):
+        assert template().allows("activity", "bedrock:InvokeModelWithResponseStream", resource)
+
+
+def test_queues_and_their_mappings_follow_awss_advice(template):
+    stack, batches = template(), {}
+    for mapping in stack.properties("Lambda::EventSourceMapping"):
+        queue, function = (
+            stack.resources[flat(mapping[key])[1:-1]]["Properties"] for key in ("EventSourceArn", "FunctionName")
+        )
+        batches[function["Handler"].split(".")[1]] = mapping["BatchSize"]
+        assert queue["VisibilityTimeout"] == 6 * function["Timeout"] <= 6 * 900
+        assert queue["RedrivePolicy"]["maxReceiveCount"] == 5
+        assert mapping["FunctionResponseTypes"] == ["ReportBatchItemFailures"]
+        assert "MaximumBatchingWindowInSeconds" not in mapping and "ReservedConcurrentExecutions" not in function
+    assert (batches, len(stack.of_type("SQS::Queue"))) == ({"workflow": 10, "activity": 1}, 6)
+
+
+@pytest.mark.parametrize(
+    ("name", "caps"), [("default", [37, 100, 100]), ("own_database", [5, 14, 14]), ("own_network", [50, 500, 500])]
+)
+def test_concurrency_fits_the_databases_connections(template, name, caps):
+    mappings = template(name).properties("Lambda::EventSourceMapping")
+
+    assert sorted(mapping["ScalingConfig"]["MaximumConcurrency"] for mapping in mappings) == caps
+
+
+def test_data_outlives_the_stack(template):
+    policies = {id[:-8]: resource.get("DeletionPolicy") for id, resource in template().resources.items()}
+
+    assert [policies[f"Agents{id}"] for id in ("Key", "Payloads", "DatabaseCluster")] == [
+        "Retain",
+        "Retain",
+        "Snapshot",
+    ]
+    assert [policy for id, policy in policies.items() if "ClusterSecret" in id and "Attachment" not in id] == ["Retain"]
+
+
+def test_a_deploy_migrates_first_and_publishes_last(template):
+    stack = template()
+    [schema], [manifest] = (
+        [id for id in stack.resources if id.startswith(f"Agents{step}")] for step in ("Schema", "Manifest")
+    )
+
+    for name in HANDLERS.keys() - {"migrate"}:
+        assert schema in stack.resources[stack.function_id(name)]["DependsOn"]
+        assert stack.function_id(name) in stack.resources[manifest]["DependsOn"]
+    assert set(stack.of_type("RDS::DBInstance")) <= set(stack.resources[schema]["DependsOn"])
+
+
+def test_the_api_is_throttled_and_logs_no_query(template):
+    [stage] = template().properties("ApiGatewayV2::Stage")
+
+    assert stage["DefaultRouteSettings"] == {"ThrottlingBurstLimit": 100, "ThrottlingRateLimit": 50}
+    assert "$context.path" in stage["AccessLogSettings"]["Format"]
+    assert "query" not in stage["AccessLogSettings"]["Format"].lower()
+
+
+@pytest.mark.parametrize(("name", "type"), [("own_network", "JWT"), ("own_database", "AWS_IAM")])
+def test_an_authorizer_guards_all_but_health_and_links(template, name, type):
+    routes = {
+        route["RouteKey"]: route["AuthorizationType"] for route in template(name).properties("ApiGatewayV2::Route")
+    }
+
+    assert routes == {"ANY /{path+}": type, "ANY /v1/health": "NONE", "ANY /v1/links/{link+}": "NONE"}
+
+
+def test_options_reach_the_stack(template):
+    network, database = template("own_network"), template("own_database")
+    activity = network.function("activity")
+
+    assert [id[:4] for id in network.of_type("EC2::VPC")] == ["Mine"]
+    assert "Proxy" in flat(activity["Environment"]["Variables"]["OUTLAST_DATABASE_HOST"])
+    assert (activity["MemorySize"], activity["Environment"]["Variables"]["OUTLAST_CHAIN"]) == (2048, "True")
+    assert [len(alarm["AlarmActions"]) for alarm in network.properties("CloudWatch::Alarm")] == [1] * 6
+    assert not database.of_type("EC2::VPC") and not database.of_type("RDS::DBCluster")
+    assert database.allows("activity", "sns:Publish", "<Orders*>")
+    assert [name for name in HANDLERS if database.allows(name, "secretsmanager:GetSecretValue", "*:openai-*")] == [
+        "activity"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("module", "'nope:harness' names a module"), ("form", "MODULE:HARNESS"), ("concurrency", "at most 116")],
+)
+def test_a_bad_option_fails_the_synth_with_its_cause(synthesized, name, cause):
+    assert cause in (synthesized / f"{name}.error").read_text()
