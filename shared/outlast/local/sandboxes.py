@@ -33,7 +33,7 @@ class _Sandbox:
 
 class Sandboxes:
     def __init__(self, environment: Mapping[str, str]) -> None:
-        self._environment = environment
+        self.environment = dict(environment)  # of the processes yet to start
         self._lock = threading.Lock()
         self._closed = False
         self._idle = [_Sandbox(environment)]
@@ -44,7 +44,7 @@ class Sandboxes:
         with self._lock:
             if self._closed:
                 return None
-            sandbox = self._idle.pop() if self._idle else _Sandbox(self._environment)
+            sandbox = self._idle.pop() if self._idle else _Sandbox(self.environment)
             self._all.add(sandbox)
         try:
             sandbox.connection.send(event)
@@ -66,7 +66,7 @@ class Sandboxes:
             for sandbox in killed:
                 sandbox.kill()
             if not self._closed:
-                self._idle.append(_Sandbox(self._environment))
+                self._idle.append(_Sandbox(self.environment))
                 self._all.update(self._idle)
         return [sandbox.process.pid for sandbox in killed]
 

@@ -48,6 +48,7 @@ def running_stack(
     database_url: str | None = None,
     endpoint_url: str | None = None,
     environment: Mapping[str, str] | None = None,
+    concurrency: int = ACTIVITY_CONCURRENCY,
 ) -> Iterator[Stack]:
     """`environment` adds to ours, for the settings and for the user's code."""
     harness = load_harness(app)
@@ -95,8 +96,8 @@ def running_stack(
         stack.callback(sandboxes.close)
         stack.callback(pollers.stop)
         pollers.poll(settings.queue_urls["workflow"], partial(workflow.handle, deciding), 1)
-        pollers.poll(settings.queue_urls["model"], sandboxes.invoke, ACTIVITY_CONCURRENCY)
-        pollers.poll(settings.queue_urls["tool"], sandboxes.invoke, ACTIVITY_CONCURRENCY)
+        pollers.poll(settings.queue_urls["model"], sandboxes.invoke, concurrency)
+        pollers.poll(settings.queue_urls["tool"], sandboxes.invoke, concurrency)
 
         def tick() -> None:
             sweeper.handle(ticking)

@@ -1,0 +1,166 @@
+"""What must hold of each run once all is quiet. To add an invariant, write a function and mark it."""
+
+import json
+from collections import defaultdict
+
+from outlast.engine import history, runs
+from outlast.loop.transcript import Transcripts
+from tests.faults.agent import TOOLS
+
+INVARIANTS = []
+
+
+def invariant(check):
+    INVARIANTS.append(check)
+    return check
+
+
+class Story:
+    """One run, as the database and the journal tell it."""
+
+    def __init__(self, engine, run, journals):
+        self.engine, self.run = engine, run
+        self.events = history.read_verified(engine, run, history.Position())
+        transcript = Transcripts(engine).of(run)
+        self.messages = transcript.closed(run)
+        self.tag, self.rounds = json.loads(transcript.task["input"])
+        self.journal = journals[self.tag]
+        self.executions = defaultdict(list)
+        for entry in sorted(self.noted("model", "tool"), key=lambda entry: entry["claimed"]):
+            self.executions[entry["step"]].append(entry)
+
+    def noted(self, *whats):
+        return [entry for entry in self.journal if entry["what"] in whats]
+
+    def parts(self, kind):
+        return [part for message in self.messages for part in message["parts"] if part["part_kind"] == kind]
+
+    def of_type(self, *types):
+        return [event for event in self.events if event.type in types]
+
+    def rows(self, table):
+        return self.engine.database.all(f"SELECT * FROM outlast.{table} WHERE run_id = %(id)s".encode(), id=self.run.id)
+
+    def answers(self):
+        return {e.data["signal"]: self.engine.codec.decode(e.payload) for e in self.of_type("wait_answered")}
+
+
+class Violation(AssertionError):
+    pass
+
+
+def require(holds, *evidence):
+    if not holds:
+        raise Violation(*evidence)
+
+
+def check_all(engine, journal):
+    """Every run's story, once it has been checked."""
+    journals = defaultdict(list)
+    for entry in journal:
+        journals[entry["tag"]].append(entry)
+    found = runs.newest(engine, tenant=None, kind=None, status=None, before=None, limit=len(journals) + 1)
+    started = sorted(entry["run_id"] for entry in journal if entry["what"] == "started")
+    require(sorted(run.id for run in found) == started, "each start makes exactly one run")
+    stories = [Story(engine, run, journals) for run in found]
+    for story in stories:
+        for check in INVARIANTS:
+            try:
+                check(story)
+            except Violation as violation:
+                events = " ".join(event.type for event in story.events)
+                raise Violation(f"{check.__name__}: {story.tag} {violation}\n{events}") from None
+    return stories
+
+
+@invariant
+def every_run_ends(story):
+    require(story.run.ended_at and story.of_type("run_ended") == story.events[-1:], story.run.status)
+
+
+@invariant
+def a_run_ends_for_a_reason(story):
+    status = story.run.status
+    if status == "failed":  # only by spending every attempt at a model call
+        cause = story.events[story.run.result - 1].data
+        require(cause.get("code") == "model_unavailable" or cause.get("task") == "model", cause)
+    elif status == "completed":
+        require(len(story.parts("text")) == len(story.rounds) + 1)
+    else:
+        require(status == "cancelled" and story.noted("cancelled"), status)
+    require(all(entry["status"] == status for entry in story.noted("cancelled")), "a cancel's reply was overturned")
+
+
+@invariant
+def a_recorded_step_is_its_last_execution(story):
+    """So no step ran again once it was recorded, and no worker committed once it was replaced."""
+    turns = {f"turn-{i}": part["content"] for i, part in enumerate(story.parts("text"))}
+    calls = {p["tool_call_id"]: p["content"] for p in story.parts("tool-return") if p["outcome"] == "success"}
+    for step, result in (turns | calls).items():
+        require(result.startswith(story.executions[step][-1]["nonce"]), step, story.executions[step])
+    require(len(story.of_type("turn_completed")) == len(turns), "turns")
+    require(len(story.of_type("tool_completed")) == len(calls), "calls")
+
+
+@invariant
+def an_at_most_once_tool_never_repeats(story):
+    for entry in story.noted("tool"):
+        require(len(story.executions[entry["step"]]) == 1 or "at_most_once" not in TOOLS[entry["tool"]], entry)
+
+
+@invariant
+def a_call_has_one_key_of_its_own(story):
+    pairs = {(entry["step"], entry["key"]) for entry in story.noted("tool")}
+    require(len(pairs) == len({step for step, _ in pairs}) == len({key for _, key in pairs}), pairs)
+
+
+@invariant
+def a_gated_tool_runs_only_as_approved(story):
+    answers = {signal.rpartition(":")[2]: answer for signal, answer in story.answers().items()}
+    offered = []
+    for entry in story.journal:
+        if entry["what"] == "offered":
+            offered.append((entry["signal"].rpartition(":")[2], entry["decision"]))
+        elif entry["what"] == "tool" and entry["tool"].startswith("gated"):
+            answer = answers.get(entry["step"])
+            require((entry["step"], answer) in offered and answer["decision"] != "reject", entry, answer)
+            require(entry["amount"] == answer.get("arguments", {"amount": 1})["amount"], entry, answer)
+
+
+@invariant
+def a_wait_has_one_winner(story):
+    closings = story.of_type("wait_answered", "wait_expired")
+    for wait in story.rows("waits"):
+        [winner, *others] = [e for e in closings if e.data["signal"] == wait["signal"]] or story.events[-1:]
+        require(not others and wait["closed_by"] == winner.sequence, wait)
+        require(winner.type != "wait_expired" or winner.at >= wait["deadline"], "expired early", wait)
+
+
+@invariant
+def the_winner_is_the_decision_that_got_200(story):
+    answers, accepted = story.answers(), story.noted("accepted")
+    require({entry["signal"] for entry in accepted} == answers.keys(), accepted, answers)
+    require(all(entry["decision"] == answers[entry["signal"]] for entry in accepted), accepted, answers)
+
+
+@invariant
+def sequences_have_no_gaps(story):
+    require(sorted(row["sequence"] for row in story.rows("events")) == list(range(1, story.run.sequence + 1)))
+
+
+@invariant
+def history_folds_to_the_stored_state(story):
+    run, workflow = story.run, story.engine.workflows[story.run.workflow]
+    folded = workflow.fold(None, story.events[: run.decided])[0] if run.decided else None
+    require(folded == (run.state and workflow.state.validate_python(run.state)), folded, run.state)
+
+
+@invariant
+def no_task_is_left(story):
+    require(not (tasks := story.rows("tasks")), tasks)
+
+
+@invariant
+def every_call_has_one_result(story):
+    calls, results = ([part["tool_call_id"] for part in story.parts(kind)] for kind in ("tool-call", "tool-return"))
+    require(calls == results, calls, results)

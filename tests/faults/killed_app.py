@@ -1,0 +1,25 @@
+"""The app that real worker processes load. Its journal is a file, which outlives them."""
+
+import asyncio
+import json
+import os
+import random
+from pathlib import Path
+
+from outlast.loop.activities import LoopActivities
+from tests.faults import agent
+
+
+def note(entry):
+    with Path(os.environ["SOAK_JOURNAL"]).open("ab", buffering=0) as journal:
+        journal.write(json.dumps(entry | {"pid": os.getpid()}).encode() + b"\n")
+
+
+async def inside(what):
+    await asyncio.sleep(random.uniform(0, 0.04))  # so that kills land in user code too
+    if what == "model" and random.random() < 0.02:
+        raise ConnectionError
+
+
+LoopActivities.perform = agent.noting_claims(LoopActivities.perform)
+harness = agent.build(note, inside)

@@ -1,0 +1,97 @@
+"""Postgres, SQS, Scheduler and S3, each asking the world at every call whether to go wrong."""
+
+from collections import Counter
+from dataclasses import replace
+from datetime import timedelta
+
+import psycopg
+
+from outlast.engine.database import Database
+
+
+class Killed(BaseException):
+    """No handler catches it, so nothing more happens in that process."""
+
+
+class Outage(Exception):
+    pass
+
+
+class FaultyDatabase(Database):
+    def __init__(self, url):
+        super().__init__(lambda: url)
+        self.world = None
+
+    def transaction(self, work, *rest, **options):
+        def interrupted(session):
+            result = work(session)
+            self.world.may_kill("before commit")
+            self._may_cut(session, "before commit")
+            return result
+
+        return super().transaction(interrupted, *rest, **options)
+
+    def _run(self, work):
+        def interrupted(session):
+            self.world.may_pause()  # no lock is held here, so others can run on this same thread
+            self.world.may_kill("before commit")
+            self._may_cut(session, "while idle")
+            result = work(session)
+            self.world.may_kill("after commit")
+            self._may_cut(session, "after commit")
+            return result
+
+        return super()._run(interrupted)
+
+    def _may_cut(self, session, when):
+        if self.world.strikes(f"connection cut {when}"):
+            session.connection.close()
+            raise psycopg.OperationalError
+
+
+class FaultyCloud:
+    def __init__(self, world):
+        self.world, self.blobs, self.schedules = world, {}, set()
+        self.sent = Counter()
+
+    def send(self, messages):
+        if not messages:
+            return
+        world = self.world
+        world.may_kill("before send")
+        # Sorted, because Postgres returns a sweep's rows in any order.
+        sent = [m for m in sorted(messages, key=lambda m: m.body) if not world.strikes("SQS entry refused")]
+        for message in sent:
+            self._carry(message)
+        world.may_kill("after send")
+        if len(sent) < len(messages):
+            raise Outage
+
+    def create(self, name, at, message):
+        self._may_fail("Scheduler failed")
+        if name not in self.schedules:
+            self.schedules.add(name)
+            self._carry(replace(message, delay=(at - self.world.now).total_seconds() + self.world.rng.randrange(60)))
+        self._may_fail("Scheduler failed")
+
+    def put(self, key, data):
+        self._may_fail("S3 put failed")
+        self.blobs[key] = data
+        self._may_fail("S3 put failed")
+
+    def get(self, key):
+        self._may_fail("S3 get failed")
+        return self.blobs[key]
+
+    def _may_fail(self, fault):
+        if self.world.strikes(fault):
+            raise Outage
+
+    def _carry(self, message):
+        world = self.world
+        self.sent[message.body] += 1
+        if world.strikes("message dropped"):
+            return
+        for _ in range(1 + world.strikes("message duplicated")):
+            late = world.rng.choice((1, 29, 31, 200)) if world.strikes("message delayed") else 0
+            world.at(world.now + timedelta(seconds=message.delay + late), world.deliver, message)

@@ -1,0 +1,72 @@
+"""What users do in a seed. To add a scenario, write a function of the world and a tag, and list it."""
+
+from datetime import timedelta
+
+from tests.faults import agent
+from tests.faults.invariants import require
+
+RACES = ("decision won", "decision lost to a decision", "decision lost to a deadline or an end", "cancel won")
+
+
+def post(world, path, body, then, **headers):
+    """As a client does: try again until there is a real answer."""
+
+    def attempt():
+        status, reply = world.request(path, body, **headers)
+        if 0 < status < 500:
+            then(status, reply)
+        else:
+            world.after(world.rng.choice((0, 1, 40)), attempt)
+
+    attempt()
+
+
+def an_agent_with_approvers(world, tag):
+    rng, seen = world.rng, set()
+    cancels = rng.random() < 0.25
+
+    def note(what, **facts):
+        world.journal.append({"what": what, "tag": tag, **facts})
+
+    def started(status, run):
+        require(status == 201, run)
+        note("started", run_id=run["run_id"])
+        world.watchers.append(lambda: watch(run["run_id"]))
+
+    def watch(run_id):
+        if cancels and "cancel" not in seen and rng.random() < 0.15:
+            seen.add("cancel")
+            world.after(0, cancel, run_id)
+        query = b"SELECT signal, deadline FROM outlast.waits WHERE run_id = %(id)s ORDER BY signal"
+        for wait in world.simulator.database.all(query, id=run_id):
+            if wait["signal"] not in seen:
+                seen.add(wait["signal"])
+                time = rng.choice([world.now] * 4 + [wait["deadline"] + timedelta(seconds=s) for s in (-1, 0, 1)])
+                if cancels and rng.random() < 0.3:
+                    world.at(time, cancel, run_id)
+                for _ in range(rng.choice((0, 1, 1, 1, 2, 2))):
+                    world.at(time, decide, run_id, wait["signal"], agent.decision(rng))
+
+    def decide(run_id, signal, decision):
+        def answered(status, reply):
+            require(status in (200, 409), reply)
+            if status == 200:
+                note("accepted", signal=signal, decision=decision)
+            world.counts[RACES[(None, "already_decided", "wait_closed").index(reply.get("code"))]] += 1
+
+        note("offered", signal=signal, decision=decision)
+        post(world, f"/v1/runs/{run_id}/signals/{signal}", decision, answered)
+
+    def cancel(run_id):
+        def answered(status, run):
+            require(status == 200, run)
+            note("cancelled", status=run["status"])
+            world.counts["cancel won"] += run["status"] == "cancelled"
+
+        post(world, f"/v1/runs/{run_id}/cancel", None, answered)
+
+    body = agent.plan(rng, tag) | {"approval_timeout": rng.choice((20, 600, 3600))}
+    world.after(0, lambda: post(world, "/v1/runs", body, started, **{"idempotency-key": tag}))
+
+
+SCENARIOS = [an_agent_with_approvers]

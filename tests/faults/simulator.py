@@ -1,0 +1,94 @@
+"""Runs seeds, one after another, on one database."""
+
+import json
+import logging
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from unittest.mock import patch
+
+from outlast.api.store import generate_key
+from outlast.deployment import assemble
+from outlast.engine.database import Database
+from outlast.local.clock import StoppedClock
+from outlast.logs import logger
+from outlast.loop.harness import manifest_of
+from outlast_functions import migrate
+from tests.faults import agent
+from tests.faults.invariants import check_all, require
+from tests.faults.ports import FaultyDatabase
+from tests.faults.scenarios import SCENARIOS
+from tests.faults.world import MAX_NESTING, World
+
+INJECTED_ERRORS = {"Outage", "OperationalError", "ConnectionError"}
+MAX_MESSAGES_PER_TASK = 16
+
+
+class SeedFailed(AssertionError):
+    pass
+
+
+class Simulator:
+    def __init__(self, url):
+        self.sweeping = True
+        self.harness = agent.build(lambda entry: self.world.journal.append(entry), self._inside)
+        self.database, self.api_key = Database(lambda: url), generate_key()
+        migrate.handle(self.database, manifest_of(self.harness), self.api_key)
+        self.clock = StoppedClock(self.database)
+        # One of each for every level of nesting. The api keeps its request in a thread-local.
+        self.databases = [FaultyDatabase(url) for _ in range(MAX_NESTING)]
+        self.api_threads = [ThreadPoolExecutor(1) for _ in range(MAX_NESTING)]
+
+    def run(self, seed):
+        """The seed's world once it is at rest and checked."""
+        self.database.all(b"DELETE FROM outlast.runs")
+        if seed % 100 == 0:
+            self.database.all(b"VACUUM outlast.runs, outlast.events, outlast.tasks, outlast.waits, outlast.test_clock")
+        world = self.world = World(self, seed)
+        try:
+            self._play(world)
+        except Exception as error:
+            trace = "\n".join(world.trace[-200:])
+            raise SeedFailed(f"{trace}\n{error}\nRepeat it: make soak FIRST={seed} SEEDS=1 RUNS=0") from error
+        finally:
+            world.close()
+        return world
+
+    def close(self):
+        for database in (self.database, *self.databases):
+            database.close()
+        for thread in self.api_threads:
+            thread.shutdown()
+
+    def _play(self, world):
+        for number in range(world.rng.choice((1, 1, 1, 1, 2))):
+            world.rng.choice(SCENARIOS)(world, f"run-{number}")
+        logged = []
+        with patch.object(logger, "handle", logged.append):
+            world.run()
+        errors = [vars(record) for record in logged if record.levelno >= logging.ERROR]
+        require(not (ours := [e for e in errors if e.get("error") not in INJECTED_ERRORS]), "a bug was logged", ours)
+
+        world.chances = {}
+        engine = replace(assemble(str, world.cloud, world.cloud, world.cloud), database=self.database)
+        stories = check_all(engine, world.journal)
+        events = {story.run.id: len(story.events) for story in stories}
+        for body, count in world.cloud.sent.items():
+            wake = json.loads(body)
+            uses = events[wake["run_id"]] if wake["task"] == "decide" else 0  # the one name that recurs
+            require(count <= MAX_MESSAGES_PER_TASK + uses, "too many messages", wake, count)
+        world.counts += tally(stories)
+
+    async def _inside(self, what):
+        if what == "model" and self.world.strikes("model failed"):
+            raise ConnectionError
+
+
+def tally(stories):
+    counts = Counter(f"runs {story.run.status}" for story in stories)
+    for story in stories:
+        counts["steps"] += len(story.executions)
+        counts["steps repeated"] += sum(len(executions) > 1 for executions in story.executions.values())
+        counts["waits expired"] += len(story.of_type("wait_expired"))
+        counts["tasks abandoned"] += len(story.of_type("task_abandoned"))
+    return counts

@@ -1,0 +1,51 @@
+import re
+from collections import Counter
+from contextlib import closing
+
+import pytest
+
+from outlast.engine.sql import SQL
+from tests.faults.scenarios import RACES
+from tests.faults.simulator import SeedFailed, Simulator
+from tests.faults.world import FAULTS
+
+SEEDS = 100
+MAX_SEEDS = 1000  # for what only some seeds show
+
+
+@pytest.fixture
+def simulator(outlast_database):
+    with closing(Simulator(outlast_database)) as simulator:
+        yield simulator
+
+
+def test_every_invariant_holds_under_every_fault(simulator):
+    counts, wanted = Counter(), {*FAULTS, *RACES, "waits expired", "tasks abandoned", "steps repeated"}
+    for seed in range(MAX_SEEDS):
+        counts += simulator.run(seed).counts
+        if seed >= SEEDS and wanted <= counts.keys():
+            break
+    assert not wanted - counts.keys()
+
+
+def test_a_seed_repeats_whatever_ran_before_it(simulator):
+    forwards = [simulator.run(seed).trace for seed in range(8)]
+    assert [simulator.run(seed).trace for seed in reversed(range(8))] == forwards[::-1]
+
+
+def first_failure(simulator):
+    with pytest.raises(SeedFailed, match=r"make soak FIRST=\d+ SEEDS=1") as failure:
+        for seed in range(MAX_SEEDS):
+            simulator.run(seed)
+    return str(failure.value)
+
+
+def test_it_fails_without_the_fence(simulator, monkeypatch):
+    for name, statement in SQL.items():
+        monkeypatch.setitem(SQL, name, re.sub(rb"attempt = (%\(attempt\)s)", rb"attempt >= \1", statement))
+    assert "a_recorded_step_is_its_last_execution" in first_failure(simulator)
+
+
+def test_it_fails_without_the_sweeper(simulator):
+    simulator.sweeping = False
+    assert "every_run_ends" in first_failure(simulator)
