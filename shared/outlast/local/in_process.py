@@ -150,7 +150,7 @@ class Deployment:
 
     def _serve(self, request: httpx2.Request) -> httpx2.Response:
         """A request that would wait runs the deployment instead, skipping over backoff and lost leases."""
-        if not float(request.url.params.get("wait", 0)):
+        if not _seconds(request.url.params.get("wait", "0")) > 0:
             return self._call_api(request)
         request.url = request.url.copy_remove_param("wait")
 
@@ -167,3 +167,10 @@ class Deployment:
         with self._api_lock:
             reply = api.handle(self._services, event, Context())
         return httpx2.Response(reply["statusCode"], headers=reply["headers"], content=reply["body"])
+
+
+def _seconds(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return 0  # the api says what is wrong with it

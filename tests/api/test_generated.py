@@ -1,0 +1,65 @@
+"""Requests generated from the OpenAPI document, valid and not, never get a 5xx."""
+
+import json
+from collections import defaultdict
+from urllib.parse import quote
+
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from schemathesis import GenerationMode
+
+from outlast.engine import waits
+from tests.scripted import run
+
+EXAMPLES = 20  # for each operation, in each mode
+
+
+def test_generated_requests_never_get_a_5xx(deployment, http):
+    schema = schemathesis.openapi.from_dict(http.get("/v1/openapi.json").json())
+    operations = [result.ok() for result in schema.get_all_operations()]
+    statuses = defaultdict(set)
+
+    def real_values():
+        [approval] = run(deployment).approvals
+        engine = deployment._engine
+        token = engine.codec.decode(waits.find(engine, approval.run_id, approval.signal).question)["token"]
+        key = deployment.client.create_key("reader")
+        return {"run_id": approval.run_id, "signal": approval.signal, "token": token, "key_id": key.id}
+
+    def send(case, real):
+        ids = {name: real.get(name) or quote(str(id), safe="%") for name, id in (case.path_parameters or {}).items()}
+        query, body = dict(case.query or {}), case.body
+        if real and "/links/" in case.path:
+            query["token"] = real["token"]
+        if real and isinstance(body, dict) and "kind" in body:
+            body = body | {"kind": "support"}
+        if case.path.endswith("/form"):  # the document describes no form
+            body = b"decision=edit&arguments=%7B%22amount%22%3A2%7D"
+        elif not isinstance(body, bytes):
+            body = json.dumps(body, default=str).encode() if case.media_type else b""
+        headers = {k: v.encode(errors="replace") for k, v in (case.headers or {}).items() if k != "Authorization"}
+        return http.request(case.method, case.path.format(**ids), params=query, content=body, headers=headers)
+
+    for operation in operations:
+        for mode in GenerationMode:
+            real = real_values()
+
+            @settings(
+                max_examples=EXAMPLES,
+                derandomize=True,
+                database=None,
+                deadline=None,
+                phases=[Phase.generate],
+                suppress_health_check=list(HealthCheck),
+            )
+            @given(st.just(real) | st.just({}), operation.as_strategy(mode) | operation.as_strategy())
+            def check(real, case):
+                reply = send(case, real)
+                statuses[case.operation.label].add(reply.status_code)
+                assert reply.status_code < 500, (reply.request.url, reply.request.content, reply.text)
+
+            check()
+            deployment.drain()
+
+    assert [operation.label for operation in operations if min(statuses[operation.label]) >= 300] == []
