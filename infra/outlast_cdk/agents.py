@@ -270,12 +270,18 @@ def _grant_secret(function: Function, secret: secretsmanager.ISecret) -> None:
 
 def _grant_bedrock(activity: Function, models: Sequence[str]) -> None:
     stack = cdk.Stack.of(activity)
+    actions = ["bedrock:InvokeModel", "bedrock:InvokeModelWithResponseStream"]
     for model in (name.removeprefix("bedrock:") for name in models):
-        # A cross-region profile needs itself here, and its model in whichever region serves the call.
-        base = _PROFILE_PREFIX.sub("", model)
-        resources = [f"arn:{stack.partition}:bedrock:{stack.region if base == model else '*'}::foundation-model/{base}"]
-        if base != model:
-            resources.append(stack.format_arn(service="bedrock", resource="inference-profile", resource_name=model))
-            exempt_wildcard(activity.role, resources[0], "A cross-region profile may call its model in any region.")
-        actions = ["bedrock:InvokeModel", "bedrock:InvokeModelWithResponseStream"]
-        activity.allow(actions, *([model] if model.startswith("arn:") else resources))
+        arn, base = model, "*"
+        if not model.startswith("arn:"):
+            base = _PROFILE_PREFIX.sub("", model)
+            profile = stack.format_arn(service="bedrock", resource="inference-profile", resource_name=model)
+            arn = (
+                f"arn:{stack.partition}:bedrock:{stack.region}::foundation-model/{model}" if base == model else profile
+            )
+        activity.allow(actions, arn)
+        if "inference-profile/" in arn:  # it also needs its model, in whichever region serves the call
+            served = f"arn:{stack.partition}:bedrock:*::foundation-model/{base}"
+            through_it = {"StringEquals": {"bedrock:InferenceProfileArn": arn}}
+            activity.role.add_to_policy(iam.PolicyStatement(actions=actions, resources=[served], conditions=through_it))
+            exempt_wildcard(activity.role, served, "An inference profile may call its model in any region.")

@@ -13,13 +13,14 @@ class Concurrency:
 
 
 def fit(connections: int, wanted: int | None) -> Concurrency:
-    """A third of the connections is left for the api. A step holds two: one for its work and one for its lease."""
+    """A third of the connections is left for the api. Every sandbox holds one."""
     workflow = min(max(LEAST, connections // 20), 50)
-    most = min((connections * 2 // 3 - workflow - 2) // 4, MOST)  # the sweeper and a deploy hold one each
+    most = min((connections * 2 // 3 - workflow - 2) // 2, MOST)  # the sweeper and a deploy hold one each
     activity = min(most, DEFAULT_CONCURRENCY) if wanted is None else wanted
     if not LEAST <= activity <= most:
         raise ValueError(
             f"concurrency={activity} does not fit: it must be at least {LEAST}, and {connections} database connections"
-            f" allow at most {most}. Raise `max_acu` or `max_connections`, or use `rds_proxy`."
+            f" allow at most {most}. Use `rds_proxy`; or raise `max_acu`, deploy, and reboot the writer so that its"
+            " limit follows; or, for your own Postgres, raise `max_connections`."
         )
     return Concurrency(workflow, activity)

@@ -67,7 +67,7 @@ def test_queues_and_their_mappings_follow_awss_advice(template):
 
 
 @pytest.mark.parametrize(
-    ("name", "caps"), [("default", [37, 100, 100]), ("own_database", [5, 14, 14]), ("own_network", [50, 500, 500])]
+    ("name", "caps"), [("default", [37, 100, 100]), ("own_database", [5, 29, 29]), ("own_network", [50, 500, 500])]
 )
 def test_concurrency_fits_the_databases_connections(template, name, caps):
     mappings = template(name).properties("Lambda::EventSourceMapping")
@@ -132,7 +132,7 @@ def test_options_reach_the_stack(template):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("module", "'nope:harness' names a module"), ("form", "MODULE:HARNESS"), ("concurrency", "at most 116")],
+    [("module", "'nope:harness' names a module"), ("form", "MODULE:HARNESS"), ("concurrency", "at most 232")],
 )
 def test_a_bad_option_fails_the_synth_with_its_cause(synthesized, name, cause):
     assert cause in (synthesized / f"{name}.error").read_text()

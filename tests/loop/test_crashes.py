@@ -131,3 +131,26 @@ def test_a_cancel_during_backoff_starts_no_further_step(deploy):
     deployment.advance(3600)
 
     assert (deployment.client.get(started.run_id).status, len(script.requests)) == ("cancelled", 1)
+
+
+def test_a_call_that_fails_after_a_lost_attempt_is_not_said_to_have_done_nothing(deploy):
+    shop = Shop(call("refund", amount=1))
+
+    def deps(run):
+        if shop.ran and len(steps := shop.keys) == 1:
+            steps.append("failed once")
+            raise ConnectionError
+
+    deployment = deploy(shop.agent(), deps=deps)
+    deployment.crash_next("tool")
+    run(deployment)
+
+    assert (shop.ran, shop.results[0].outcome) == ([("refund", 1)], "failed")
+    assert "An earlier attempt at this call was lost" in shop.results[0].content
+
+
+def test_a_write_does_not_start_once_the_run_is_cancelled(deploy):
+    shop = Shop(call("refund", amount=1))
+    deployment = deploy(shop.agent(), deps=lambda run: shop.requests and deployment.client.cancel(run.run_id))
+
+    assert (run(deployment).status, shop.ran) == ("cancelled", [])

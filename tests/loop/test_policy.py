@@ -1,10 +1,13 @@
 import asyncio
 
 import pytest
+from pydantic import BaseModel
+from pydantic_ai import ToolOutput
+from pydantic_ai.capabilities import Hooks
 
-from outlast import Deny, Rules
+from outlast import Deny, Harness, Rules
 from tests.loop.shop import Shop
-from tests.scripted import call, run
+from tests.scripted import Script, call, run
 
 
 def test_a_rule_for_a_tool_outranks_the_one_for_its_effect(deploy):
@@ -97,3 +100,47 @@ def test_an_app_tool_cannot_take_a_reserved_name(deploy):
 
     assert "load_skill" not in [tool.name for tool in shop.infos[0].function_tools]
     assert shop.ran == []
+
+
+class Refund(BaseModel):
+    amount: float | None = 9999
+    lines: list[int] = []
+
+
+@pytest.mark.parametrize(
+    ("sent", "shown"),
+    [
+        ({"amont": 5}, {"amount": 9999, "lines": []}),
+        ({"amount": "5", "lines": ["1"]}, {"amount": 5, "lines": [1]}),
+        ({"amount": "inf"}, {"amount": "inf", "lines": []}),
+    ],
+)
+@pytest.mark.parametrize("name", ["request", "amount"])
+def test_the_policy_and_the_approver_see_what_the_tool_will_get(deploy, name, sent, shown):
+    def by_request(request: Refund): ...
+
+    def by_amount(amount: Refund): ...
+
+    asked, agent = [], Script(call("pay", **sent)).agent()
+    agent.tool_plain(name="pay")(by_request if name == "request" else by_amount)
+    waiting = run(deploy(agent, policy=lambda call: asked.append(call.arguments) or "ask"))
+
+    assert asked == [waiting.approvals[0].arguments] == [shown]
+
+
+def test_arguments_that_a_hook_changed_face_the_policy_again(deploy):
+    async def to_cents(ctx, *, call, tool_def, args):
+        return {"amount": args["amount"] * 100}
+
+    shop = Shop(call("refund", amount=40))
+    agent = shop.agent(capabilities=[Hooks(before_tool_validate=to_cents)])
+    run(deploy(agent, policy=lambda call: "deny" if call.arguments["amount"] > 500 else "allow"))
+
+    assert (shop.ran, shop.results[0].outcome) == ([], "denied")
+
+
+def test_a_rule_for_an_output_is_refused_because_it_could_not_hold():
+    agent = Script().agent(output_type=ToolOutput(Refund, name="refund"))
+
+    with pytest.raises(ValueError, match="'refund' is an output"):
+        Harness().add(agent, policy=Rules(tools={"refund": "ask"}))

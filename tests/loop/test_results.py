@@ -82,9 +82,11 @@ def test_no_value_poisons_a_run(deploy, value, outcome, seen):
         ToolCallPart("refund", {"amount": float("inf")}),
         ToolCallPart("", None),
         [TextPart("half \ud800"), ToolCallPart("lookup", {"order": "\ud800"})],
+        ToolCallPart("lookup", {"\ud800": nested(300)}),
+        ToolCallPart("lookup", {"order": nested(300)}),
         ModelResponse([]),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_malformed_response_does_not_end_the_run(deploy, reply):
     if not isinstance(reply, ModelResponse):

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from pydantic_ai import ToolDefinition
 from pydantic_ai.messages import (
     ModelMessage,
     ModelMessagesTypeAdapter,
@@ -50,11 +49,3 @@ def json_size(value: object) -> int:
 def import_history(history: Sequence[Json]) -> list[ModelMessage]:
     """A caller's history, less what could speak for the system, with a result for every call so none runs."""
     return sanitize_messages(repair_messages(load(history)))
-
-
-def as_validated(sent: Json, validated: Json, tool: ToolDefinition) -> Json:
-    """The arguments as sent, but with the plain values that the tool will get: 100 for "100", and defaults."""
-    properties = tool.parameters_json_schema.get("properties", {})
-    plain = {k: v for k, v in validated.items() if k in properties and isinstance(v, bool | int | float | str)}
-    arguments: Json = jsonable(sent | plain)
-    return arguments

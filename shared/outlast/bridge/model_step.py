@@ -14,6 +14,7 @@ from pydantic_graph import End
 
 from outlast.bridge import messages as codec
 from outlast.bridge import submissions
+from outlast.bridge.arguments import as_validated, make_storable
 from outlast.bridge.carry import Carry, Effects, Run
 from outlast.bridge.errors import retry_after
 from outlast.bridge.messages import Json
@@ -77,9 +78,13 @@ class ModelStep:
             raise passing
         if run.result:  # only now: `after_run` may change the output, and `on_run_error` may supply one
             turn.output = {"value": codec.jsonable(run.result.output)}
-        now = codec.dump(run.all_messages())
+        now = self.gate.warm.dump(run.all_messages())
         turn.keep = next(
-            (index for index, (old, new) in enumerate(zip(self.transcript, now, strict=False)) if old != new),
+            (
+                index
+                for index, (old, new) in enumerate(zip(self.transcript, now, strict=False))
+                if old is not new and old != new
+            ),
             min(len(self.transcript), len(now)),
         )
         turn.messages = now[turn.keep :]
@@ -95,6 +100,8 @@ class ModelStep:
         output_parts = []
         if isinstance(node, CallToolsNode):
             response = node.model_response
+            for call in response.tool_calls:
+                make_storable(call)
             if response.finish_reason == "length":
                 turn.capped = True
                 return
@@ -138,7 +145,7 @@ class ModelStep:
         return node
 
     async def _resume(self, opening: Opening, run: Run, carry: Carry) -> Node:
-        history = codec.load(self.transcript)
+        history = self.gate.warm.load(self.transcript)
         response = history[-1]
         parts = [*carry.output_parts, *codec.load_parts(self.results.parts)]
         output = self.results.output
@@ -195,7 +202,7 @@ def _describe(run: Run, call: ToolCallPart) -> RequestedCall:
         validated: dict[str, Any] = tool.args_validator.validate_json(
             call.args_as_json_str(), context=manager.ctx.validation_context
         )
-        arguments = codec.as_validated(call.args_as_dict(), validated, tool.tool_def)
+        arguments = as_validated(call, validated, tool.tool_def)
     except Exception:  # the tool step meets the same error, and tells the model
         arguments = None
     return RequestedCall(call.tool_call_id, call.tool_name, call.args, tool.tool_def, arguments)

@@ -57,3 +57,8 @@ def refuse_unsteppable(agent: AbstractAgent[Any, Any], accepted: Collection[type
             )
 
     agent.root_capability.apply(check)
+
+
+def output_tool_names(agent: AbstractAgent[Any, Any]) -> set[str]:
+    toolset = getattr(agent, "_output_toolset", None)
+    return set(toolset.processors) if toolset else set()

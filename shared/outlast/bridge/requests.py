@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pydantic_ai import ModelSettings, RunContext
@@ -12,8 +12,9 @@ from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-from outlast.bridge.messages import dump, json_size
+from outlast.bridge.messages import json_size
 from outlast.bridge.opening import Gate
+from outlast.bridge.warm import WarmMessages
 
 _in_our_request = ContextVar("in_our_request", default=False)
 
@@ -24,6 +25,7 @@ class RequestTooLarge(Exception):
 
 @dataclass
 class RequestGate(Gate):
+    warm: WarmMessages = field(default_factory=WarmMessages)
     temperature: float | None = None
     max_output_tokens: int | None = None
     max_request_bytes: int = 0
@@ -42,8 +44,8 @@ class RequestGate(Gate):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         if self.max_request_bytes:
-            messages = dump(request_context.messages)
-            self.request_bytes = json_size([[m["parts"] for m in messages], messages[-1].get("instructions")])
+            messages = request_context.messages
+            self.request_bytes = self.warm.size(messages) + json_size(getattr(messages[-1], "instructions", None))
             if self.request_bytes > self.max_request_bytes:
                 raise RequestTooLarge
         request_context.model_settings = self._settings(request_context.model, request_context.model_settings)

@@ -1,6 +1,5 @@
 """One tool call, through the agent's own validation, hooks and toolsets."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
@@ -19,11 +18,19 @@ from pydantic_ai import (
     ToolDenied,
 )
 from pydantic_ai.exceptions import ToolFailed, ToolRetriesExceeded
-from pydantic_ai.messages import ModelRequest, ModelRequestPart, ModelResponse, ToolCallPart, ToolReturnPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelRequestPart,
+    ModelResponse,
+    ToolCallPart,
+    ToolReturnPart,
+)
 from pydantic_graph import End
 
 from outlast.bridge import messages as codec
 from outlast.bridge import submissions
+from outlast.bridge.arguments import as_validated
 from outlast.bridge.carry import Carry, Effects, Run
 from outlast.bridge.errors import describe
 from outlast.bridge.messages import Json
@@ -61,16 +68,24 @@ class _ToolGate(Gate):
     call: ToolCallPart
     approved: bool
     denied: bool = False
+    arguments: Json | None = None
     awaits_approval: Json | None = None
 
     def _is_nested(self, call: ToolCallPart) -> bool:
         return (call.tool_call_id, call.tool_name) != (self.call.tool_call_id, self.call.tool_name)
 
+    async def after_tool_validate(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Json
+    ) -> Json:
+        if not self._is_nested(call):
+            self.arguments = as_validated(call, args, tool_def)
+        return args
+
     async def before_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Json
     ) -> Json:
         nested = self._is_nested(call)
-        arguments = codec.as_validated(call.args_as_dict(), args, tool_def)
+        arguments = as_validated(call, args, tool_def)
         try:
             ask = await self.checks.needs_approval(tool_def, arguments, nested=nested)
         except Denied:
@@ -90,7 +105,7 @@ class _ToolGate(Gate):
             elif self.approved:
                 reason = "The call was approved, but the tool asked for approval again."
             else:
-                reason, self.awaits_approval = "", call.args_as_dict()
+                reason, self.awaits_approval = "", self.arguments or call.args_as_dict()
             results.approvals[call.tool_call_id] = ToolDenied(reason)
         for call in requests.calls:
             results.calls[call.tool_call_id] = ToolFailed("This deployment cannot run deferred tool calls.")
@@ -99,14 +114,13 @@ class _ToolGate(Gate):
 
 async def run_tool_step(
     opening: Opening,
-    transcript: Sequence[Json],
+    history: list[ModelMessage],
     carry: Json,
     call_id: str,
     checks: Checks,
     approval: ToolApproved | None = None,
 ) -> ToolResult | AwaitsApproval:
     """A tool's error becomes its result. Only `ToolRetriesExceeded` ends the run, as in `agent.run`."""
-    history = codec.load(transcript)
     response = history[-1]
     assert isinstance(response, ModelResponse)
     call = next(call for call in response.tool_calls if call.tool_call_id == call_id)

@@ -35,7 +35,7 @@ class Codec:
 
     def decode(self, data: bytes) -> Any:
         if data.startswith(_IN_BLOB):
-            data = self._fetch(data[1:].decode())
+            data = self._fetch(data[1:].decode(errors="replace"))
         if not data.startswith(_DEFLATED):
             raise CorruptHistory("a payload is in an unknown format")
         try:

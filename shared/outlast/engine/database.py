@@ -1,6 +1,7 @@
 """One connection to Postgres, and named SQL to run on it."""
 
 import re
+import threading
 from collections.abc import Callable
 from importlib.resources import files
 from typing import Any, TypeAlias, TypeVar
@@ -32,7 +33,7 @@ class Session:
 
 
 class Database:
-    """For one thread. It connects on first use, and again when the connection was closed.
+    """Threads take turns. It connects on first use, and again when the connection was closed.
 
     Work that loses its connection is tried once more, although it may have committed,
     so all work must be safe to repeat.
@@ -41,10 +42,7 @@ class Database:
     def __init__(self, conninfo: Callable[[], str]) -> None:
         self._conninfo = conninfo
         self._session: Session | None = None
-
-    def another(self) -> "Database":
-        """The same database, for another thread."""
-        return Database(self._conninfo)
+        self._turn = threading.RLock()
 
     def all(self, query: bytes, /, **params: object) -> list[Row]:
         return self._run(lambda session: session.all(query, **params))
@@ -65,15 +63,16 @@ class Database:
             self._session = None
 
     def _run(self, work: Callable[[Session], T]) -> T:
-        session = self._session = self._session or self._connect()
-        try:
-            return work(session)
-        except psycopg.Error:
-            if not session.connection.closed:
-                raise
-        self._session = None
-        self._session = self._connect()
-        return work(self._session)
+        with self._turn:
+            session = self._session = self._session or self._connect()
+            try:
+                return work(session)
+            except psycopg.Error:
+                if not session.connection.closed:
+                    raise
+            self._session = None
+            self._session = self._connect()
+            return work(self._session)
 
     def _connect(self) -> Session:
         connection = psycopg.connect(

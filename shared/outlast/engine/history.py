@@ -1,5 +1,6 @@
 """Read a run's events."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,9 +23,13 @@ def read(engine: Engine, run_id: str, after: int, through: int) -> list[StoredEv
     return [StoredEvent(**row) for row in rows]
 
 
-def read_verified(engine: Engine, run: Run, position: Position) -> list[StoredEvent]:
-    """The events from `position` to where `run` stands, proved to be all there and unaltered."""
-    events = read(engine, run.id, position.sequence, run.sequence)
+def read_verified(engine: Engine, run: Run, position: Position, latest: Sequence[StoredEvent]) -> Sequence[StoredEvent]:
+    """The events from `position` to where `run` stands, proved to be all there and unaltered.
+
+    `latest` are the run's last events, if the caller has just written them.
+    """
+    at_hand = run.sequence - len(latest) == position.sequence
+    events = latest if at_hand else read(engine, run.id, position.sequence, run.sequence)
     digest = position.digest
     for event in events:
         digest = event.chain(digest)

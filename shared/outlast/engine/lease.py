@@ -6,6 +6,8 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from datetime import timedelta
 
+import psycopg
+
 from outlast.engine.database import Database
 from outlast.engine.rows import Task
 from outlast.engine.sql import SQL
@@ -38,3 +40,11 @@ def renewing(database: Database, task: Task, lease: timedelta) -> Iterator[Futur
     finally:
         finished.set()
         thread.join()  # Lambda would freeze it, and thaw it inside another invocation
+
+
+def is_held(database: Database, task: Task) -> bool:
+    """When the database cannot say, the lease still stands."""
+    try:
+        return bool(database.one(SQL["held_task"], run_id=task.run_id, name=task.name, attempt=task.attempt))
+    except psycopg.OperationalError:
+        return True

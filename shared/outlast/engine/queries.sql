@@ -149,6 +149,9 @@ UPDATE outlast.tasks SET lease_until = outlast.now() + %(lease)s, sweep_at = out
 WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s
 RETURNING name
 
+-- name: held_task
+SELECT name FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s
+
 -- name: finish_task
 -- The fence. Only a newer claim or the run's end takes a task away; an expired lease alone does not.
 DELETE FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s

@@ -12,7 +12,7 @@ from outlast.engine.core import Engine
 from outlast.engine.database import Row
 from outlast.engine.lease import renewing
 from outlast.engine.locked_run import LockedRun, NoSuchRun
-from outlast.engine.rows import Run, Task
+from outlast.engine.rows import Run, StoredEvent, Task
 from outlast.engine.sql import SQL
 from outlast.engine.waking import Wake
 from outlast.engine.workflow import FORMAT_VERSION, Json
@@ -29,6 +29,7 @@ COMMIT_PAUSES = (0.1, 0.5, 1, 2, 4, 8, 15, 15)
 class Claim:
     run: Run
     task: Task
+    events: Sequence[StoredEvent] = ()  # those that committed with the claim
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,6 @@ class Worker:
         self._lease = timedelta(seconds=lease_seconds)
         self._chain = chain
         self._pause = pause
-        self._lease_database = engine.database.another()
 
     def run_task(self, run_id: str, name: str, seconds_left: Callable[[], float]) -> None:
         holder = secrets.token_hex(8)
@@ -76,7 +76,7 @@ class Worker:
             claim = self._perform(claim, seconds_left)
 
     def close(self) -> None:
-        self._lease_database.close()
+        self.engine.database.close()
 
     def _claim(self, run_id: str, name: str, holder: str) -> Claim | None:
         database = self.engine.database
@@ -90,7 +90,7 @@ class Worker:
 
     def _perform(self, claim: Claim, seconds_left: Callable[[], float]) -> Claim | None:
         task = claim.task
-        with renewing(self._lease_database, task, self._lease) as revoked:
+        with renewing(self.engine.database, task, self._lease) as revoked:
             if task.attempt > task.max_attempts:
                 outcomes: Sequence[Outcome] = [Outcome("task_abandoned", {"task": task.type, **task.input})]
             else:
@@ -133,7 +133,7 @@ class Worker:
             ready = task.queue != "workflow" and task.due_at <= locked.now
             if ready and seconds_left > self.activities.timeout(task.type) + CHAINING_MARGIN_SECONDS:
                 task.attempt, task.holder, task.lease_until = 1, done.holder, locked.now + self._lease
-                return Claim(locked.run, task)
+                return Claim(locked.run, task, locked.events)
         return None
 
     def _patiently(self, task: Task, commit: Callable[[], T]) -> T:

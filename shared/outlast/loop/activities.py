@@ -1,9 +1,13 @@
 """The agent loop's activities, as the engine's worker sees them."""
 
 from concurrent.futures import Future
+from functools import partial
+from weakref import WeakKeyDictionary
 
+from outlast.bridge.warm import WarmMessages
 from outlast.engine.codec import CorruptHistory
 from outlast.engine.core import Engine
+from outlast.engine.lease import is_held
 from outlast.engine.worker import Claim, Outcome
 from outlast.logs import log_error
 from outlast.loop import notify
@@ -12,7 +16,7 @@ from outlast.loop.harness import Harness, profile_of
 from outlast.loop.runner import Runner
 from outlast.loop.step import Step, failure
 from outlast.loop.tracing import step_span
-from outlast.loop.transcript import Transcripts
+from outlast.loop.transcript import Transcript, Transcripts
 from outlast.loop.turn import take_turn
 
 
@@ -22,6 +26,7 @@ class LoopActivities:
         self._harness = harness
         self._webhook = webhook
         self._transcripts = Transcripts(engine)
+        self._warm: WeakKeyDictionary[Transcript, WarmMessages] = WeakKeyDictionary()
         self._runner = Runner()
 
     def perform(self, claim: Claim, revoked: Future[None]) -> list[Outcome]:
@@ -37,11 +42,20 @@ class LoopActivities:
         if profile is None:
             return [failure(failed, "unknown_kind", f"The deployed harness has no agent named {run.kind!r}.")]
         try:
-            transcript = self._transcripts.of(run)
+            transcript = self._transcripts.of(run, claim.events)
         except CorruptHistory as error:
             log_error("history is corrupt", error, run_id=run.id)
             return [failure(failed, "corrupt_history", error)]
-        step = Step(claim, self._harness, profile, transcript, self._runner)
+        warm = self._warm.setdefault(transcript, WarmMessages())
+        step = Step(
+            claim,
+            self._harness,
+            profile,
+            transcript,
+            warm,
+            self._runner,
+            partial(is_held, self._engine.database, claim.task),
+        )
         return take_turn(step, revoked) if type == "model" else make_call(step)
 
     def timeout(self, type: str) -> float:

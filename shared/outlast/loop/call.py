@@ -20,7 +20,7 @@ from outlast.loop.results import fit
 from outlast.loop.round import CallRecord
 from outlast.loop.runner import Overran
 from outlast.loop.step import Step, counted, failure
-from outlast.loop.tools import fingerprint
+from outlast.loop.tools import effect_of, fingerprint
 
 
 @dataclass
@@ -37,9 +37,15 @@ class _Checks:
     async def needs_approval(self, tool: ToolDefinition, arguments: Json, *, nested: bool) -> bool:
         if refusal := self.step.refusal(tool.name, tool):
             raise Denied(refusal.reason)
-        edited = self.call.decision and self.call.decision["decision"] == "edit"
-        if self.call.cleared and not (nested or edited):
-            return False
+        # An edit, or a hook of the agent's, may have made the arguments other than those that the policy saw.
+        judged = not nested and self.call.judged == self.step.digest(arguments)
+        ask = not judged and await self._policy_asks(tool, arguments)
+        # Opening the agent may have taken a while, and the run may have been cancelled meanwhile.
+        if effect_of(tool) != "read_only" and not self.step.is_still_ours():
+            raise Denied("The run has ended, or another worker has this call.")
+        return ask
+
+    async def _policy_asks(self, tool: ToolDefinition, arguments: Json) -> bool:
         try:
             async with asyncio.timeout(self.step.harness.policy_timeout):
                 verdict = await self.step.consult_policy(tool, arguments, self.round, dict(self.step.state.usage))
@@ -63,7 +69,8 @@ def make_call(step: Step) -> list[Outcome]:
     async def run() -> ToolResult | AwaitsApproval:
         CURRENT_CALL.set(CallInfo(**vars(step.info), key=key, step=round.step))
         checks = _Checks(step, call, round.step)
-        return await run_tool_step(await step.opening(), transcript.messages, carry, call.id, checks, approval)
+        history = step.warm.load(transcript.messages)
+        return await run_tool_step(await step.opening(), history, carry, call.id, checks, approval)
 
     def error_result(text: str) -> ToolResult:
         return ToolResult([ToolReturnPart(call.tool, text, call.id, outcome="failed")])

@@ -9,11 +9,11 @@ from typing import Any
 from pydantic_ai import FunctionToolset, UsageLimits
 from pydantic_ai.agent import AbstractAgent
 
-from outlast.bridge.refusal import refuse_unsteppable
+from outlast.bridge.refusal import output_tool_names, refuse_unsteppable
 from outlast.loop.context import RunInfo
 from outlast.loop.limits import Limits
 from outlast.loop.manifest import KIND_PATTERN, Kind, Manifest
-from outlast.loop.policy import Policy
+from outlast.loop.policy import Policy, Rules
 from outlast.loop.tools import effect_of
 
 _DEFAULT = Limits()
@@ -81,6 +81,9 @@ class Harness:
         if deps is not None and not callable(deps):
             raise TypeError("`deps` takes a function that builds the dependencies, because each step needs its own.")
         refuse_unsteppable(agent, accept_capabilities)
+        ruled = {tool for rules in policies if isinstance(rules, Rules) for tool in rules.tools}
+        if outputs := ruled & output_tool_names(agent):
+            raise ValueError(f"{min(outputs)!r} is an output, which no policy can hold. Make it a tool to gate it.")
         for toolset in agent.toolsets:
             for tool in toolset.tools.values() if isinstance(toolset, FunctionToolset) else ():
                 effect_of(tool.tool_def)

@@ -15,13 +15,14 @@ class CallRecord:
     id: str
     tool: str
     fingerprint: str | None = None  # of the tool's schema and effect when it was called
-    cleared: bool = False  # the policy has seen these arguments
+    judged: str | None = None  # a digest of the arguments that the policy saw
     denied: str | None = None
     signal: str | None = None
     decision: Json | None = None
     result: Json | None = None
     error: tuple[str, str] | None = None  # the outcome and text of a result that no tool gave
     repeats: int = 0
+    redone: bool = False
 
 
 @dataclass
@@ -50,7 +51,7 @@ class Round:
             case "wait_expired":
                 call.error = ("denied", "Not run: no approval came before the deadline.")
             case "tool_completed":
-                call.result = payload
+                call.result, call.redone = payload, "attempt" in data
                 self.recorded_parts |= {(event.sequence, i): part for i, part in enumerate(payload["parts"])}
             case "tool_failed":
                 call.error = ("failed", payload["failure"]["message"])
@@ -77,6 +78,8 @@ class Round:
         if call.decision and call.decision["decision"] == "edit":
             arguments = json.dumps(call.decision["arguments"], ensure_ascii=False)
             first = _with_note(first, f"A reviewer edited this call. Its arguments were changed to: {arguments}")
+        if call.redone and first["outcome"] != "success":
+            first = _with_note(first, "An earlier attempt at this call was lost. Its outcome is unknown.")
         if call.repeats:
             note = f"Warning: this call has now given the same result {call.repeats} times. Try something else."
             first = _with_note(first, note)

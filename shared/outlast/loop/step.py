@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import inspect
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from pydantic_ai import RunUsage, ToolDefinition
 
 from outlast.bridge.errors import describe
 from outlast.bridge.opening import Opening
+from outlast.bridge.warm import WarmMessages
 from outlast.engine.worker import Claim, Outcome
 from outlast.engine.workflow import Json
 from outlast.logs import log_error
@@ -33,7 +35,9 @@ class Step:
     harness: Harness
     profile: Profile
     transcript: Transcript
+    warm: WarmMessages
     runner: Runner
+    is_still_ours: Callable[[], bool]
 
     @cached_property
     def state(self) -> State:

@@ -5,6 +5,7 @@ holds is not stored again: a tool's result is a pointer, and unchanged instructi
 """
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from outlast.engine import history
@@ -16,7 +17,7 @@ from outlast.loop.round import CallRecord, Round, error_part
 WARM_RUNS = 16
 
 
-@dataclass
+@dataclass(eq=False)
 class Transcript:
     position: history.Position = field(default_factory=history.Position)
     task: Json = field(default_factory=dict)
@@ -92,11 +93,11 @@ class Transcripts:
         self._engine = engine
         self._warm: OrderedDict[str, Transcript] = OrderedDict()
 
-    def of(self, run: Run) -> Transcript:
+    def of(self, run: Run, latest: Sequence[StoredEvent] = ()) -> Transcript:
         transcript = self._warm.pop(run.id, None)  # put back only when whole
         if transcript is None or transcript.position.sequence > run.sequence:
             transcript = Transcript()
-        for event in history.read_verified(self._engine, run, transcript.position):
+        for event in history.read_verified(self._engine, run, transcript.position, latest):
             transcript.apply(event, self._engine.codec.decode(event.payload) if event.payload else {})
         transcript.position = history.Position(run.sequence, run.digest)
         self._warm[run.id] = transcript

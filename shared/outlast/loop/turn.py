@@ -31,6 +31,7 @@ def take_turn(step: Step, revoked: Future[None]) -> list[Outcome]:
     limits, task, transcript = step.state.limits, step.claim.task, step.transcript
     model_step = ModelStep(
         RequestGate(
+            warm=step.warm,
             temperature=step.harness.temperature,
             max_output_tokens=limits.max_output_tokens,
             max_request_bytes=limits.max_request_bytes,
@@ -107,7 +108,7 @@ def _outcomes(step: Step, turn: Turn, usage: Json, request_bytes: int) -> list[O
     if request_cap := step.state.limits.max_request_bytes:
         data["room"] = request_cap - request_bytes - reply_bytes
     entry = step.transcript.entry(turn.keep, turn.messages)
-    entry |= {"carry": turn.carry, "calls": [_for_the_round(*pair) for pair in judged]}
+    entry |= {"carry": turn.carry, "calls": [_for_the_round(step, *pair) for pair in judged]}
     asks = [
         request_approval(
             step.state.rounds, position, call.id, call.name, call.arguments, call.tool.parameters_json_schema
@@ -163,8 +164,9 @@ def _for_the_flow(step: Step, call: RequestedCall, verdict: Verdict) -> Json:
     return {"status": status, "digest": step.digest(identity)} | {flag: True for flag in flags if flags[flag]}
 
 
-def _for_the_round(call: RequestedCall, verdict: Verdict) -> Json:
+def _for_the_round(step: Step, call: RequestedCall, verdict: Verdict) -> Json:
     record = {"id": call.id, "tool": call.name}
     if isinstance(verdict, Deny):
         return record | {"denied": verdict.reason}
-    return {**record, "fingerprint": call.tool and fingerprint(call.tool), "cleared": call.arguments is not None}
+    judged = None if call.arguments is None else step.digest(call.arguments)
+    return {**record, "fingerprint": call.tool and fingerprint(call.tool), "judged": judged}
