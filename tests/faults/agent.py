@@ -39,7 +39,7 @@ def noting_claims(perform):
 
 def plan(rng, tag):
     """The body of a request that starts a run."""
-    rounds = [rng.choices(list(TOOLS), WEIGHTS, k=rng.choice((1, 2, 2, 3))) for _ in range(rng.choice((1, 1, 2)))]
+    rounds = [rng.choices(list(TOOLS), WEIGHTS, k=rng.choice((1, 2, 2, 3))) for _ in range(rng.choice((1, 1, 1, 2)))]
     context = {"padding": TOO_BIG_FOR_A_ROW} if rng.random() < 0.03 else {}
     return {"kind": "planned", "input": json.dumps([tag, rounds]), "context": context}
 

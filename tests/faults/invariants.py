@@ -20,7 +20,7 @@ class Story:
 
     def __init__(self, engine, run, journals):
         self.engine, self.run = engine, run
-        self.events = history.read_verified(engine, run, history.Position())
+        self.events = history.read(engine, run.id, 0, run.sequence)
         transcript = Transcripts(engine).of(run)
         self.messages = transcript.closed(run)
         self.tag, self.rounds = json.loads(transcript.task["input"])

@@ -1,5 +1,6 @@
 """Postgres, SQS, Scheduler and S3, each asking the world at every call whether to go wrong."""
 
+import threading
 from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
@@ -41,7 +42,11 @@ class FaultyDatabase(Database):
             self._may_cut(session, "after commit")
             return result
 
-        return super()._run(interrupted)
+        # A kill cannot unwind the handler from a worker's other threads, and its lease thread keeps real time.
+        return super()._run(work if threading.current_thread().name.startswith("outlast-") else interrupted)
+
+    def close(self):
+        """A dead worker's connection goes to the next, because connecting is slow."""
 
     def _may_cut(self, session, when):
         if self.world.strikes(f"connection cut {when}"):

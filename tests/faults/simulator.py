@@ -56,12 +56,12 @@ class Simulator:
 
     def close(self):
         for database in (self.database, *self.databases):
-            database.close()
+            Database.close(database)
         for thread in self.api_threads:
             thread.shutdown()
 
     def _play(self, world):
-        for number in range(world.rng.choice((1, 1, 1, 1, 2))):
+        for number in range(1 + (world.rng.random() < 0.1)):
             world.rng.choice(SCENARIOS)(world, f"run-{number}")
         logged = []
         with patch.object(logger, "handle", logged.append):

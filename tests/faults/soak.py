@@ -22,7 +22,10 @@ def scratch():
         yield Path(folder)
 
 
-def simulate(seeds):
+def simulate(share, seeds):
+    if hasattr(os, "sched_setaffinity"):  # a seed and its Postgres take turns, which is a third faster on one core
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cores[share % len(cores)]])
     counts = Counter()
     with (
         scratch() as folder,
@@ -38,7 +41,7 @@ def simulate_on_every_core(seeds, processes):
     size = -(-len(seeds) // processes)
     shares = [seeds[start : start + size] for start in range(0, len(seeds), size)]
     with ProcessPoolExecutor(len(shares), multiprocessing.get_context("fork")) as pool:
-        return sum(pool.map(simulate, shares), Counter())
+        return sum(pool.map(simulate, range(len(shares)), shares), Counter())
 
 
 def report(title, work):

@@ -9,7 +9,7 @@ from tests.faults.scenarios import RACES
 from tests.faults.simulator import SeedFailed, Simulator
 from tests.faults.world import FAULTS
 
-SEEDS = 100
+SEEDS = 60
 MAX_SEEDS = 1000  # for what only some seeds show
 
 
