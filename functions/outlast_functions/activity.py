@@ -1,5 +1,6 @@
 """The model and tool queues: runs the user's code."""
 
+import gc
 import os
 from collections.abc import Mapping
 from functools import cache
@@ -65,4 +66,5 @@ def worker() -> Worker:
     webhook = Webhook(url, secret, settings.api_url) if url and secret else None
     activities = LoopActivities(engine, load_harness(settings.app), webhook)
     export_spans_if_asked()
+    gc.freeze()  # all that was imported is here to stay, and every full collection would walk it
     return Worker(engine, activities, lease_seconds=settings.lease_seconds, chain=settings.chain)

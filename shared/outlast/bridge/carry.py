@@ -75,6 +75,8 @@ class Carry(_Stored):
     output_retries_used: int = 0
     tool_retries: dict[str, int] = field(default_factory=dict)
     established_tools: set[str] = field(default_factory=set)
+    discovered_tools: set[str] = field(default_factory=set)
+    loaded_capabilities: set[str] = field(default_factory=set)
     output_modes: dict[str, StructuredOutputMode] = field(default_factory=dict)
     effects: Json = field(default_factory=dict)  # since just before the request
     next_request: ModelRequest | None = None  # set when no round comes before the next request
@@ -89,6 +91,8 @@ class Carry(_Stored):
             state.output_retries_used,
             deps.tool_manager.ctx.retries if deps.tool_manager.ctx else {},
             deps.established_tool_names or set(),
+            deps.discovered_tool_names,
+            deps.loaded_capability_ids,
             state.default_output_modes,
             Effects.of(run, since=usage_before_request).dump(),
         )
@@ -99,6 +103,10 @@ class Carry(_Stored):
         state.run_step, state.output_retries_used = self.run_step, self.output_retries_used
         state.default_output_modes = self.output_modes
         deps.established_tool_names = self.established_tools
+        deps.discovered_tool_names.clear()
+        deps.discovered_tool_names |= self.discovered_tools
+        deps.loaded_capability_ids.clear()
+        deps.loaded_capability_ids |= self.loaded_capabilities
 
         # Tools are prepared on what the request saw, or `prepare` functions would offer other ones.
         state.message_history[:] = messages[:-1]
@@ -110,8 +118,6 @@ class Carry(_Stored):
             max_retries=deps.tool_manager.default_max_retries,
         )
         if with_tools:
-            _agent_graph._refresh_loaded_capability_ids(run.ctx)
-            _agent_graph._refresh_discovered_tool_names(run.ctx)
             deps.tool_manager = await deps.tool_manager.for_run_step(context)
         else:
             deps.tool_manager.ctx = context

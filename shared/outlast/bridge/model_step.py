@@ -19,7 +19,7 @@ from outlast.bridge.carry import Carry, Effects, Run
 from outlast.bridge.errors import retry_after
 from outlast.bridge.messages import Json
 from outlast.bridge.opening import Opening
-from outlast.bridge.requests import RequestGate, RequestTooLarge
+from outlast.bridge.requests import IN_MODEL_STEP, RequestGate, RequestTooLarge
 from outlast.bridge.settling import Node, RoundResults, is_output_call, run_output_calls, settle, unanswered
 
 
@@ -61,6 +61,7 @@ class ModelStep:
         return RunUsage() if self._usage_before is None else self.usage - self._usage_before
 
     async def run(self, opening: Opening) -> Turn:
+        IN_MODEL_STEP.set(True)  # for the task that runs this step, and no other
         turn = Turn()
         # Errors that do not end the run are kept from the agent's `on_run_error`.
         passing: Exception | None = None

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pydantic_ai import ModelSettings, RunContext
-from pydantic_ai.capabilities import WrapModelRequestHandler
-from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
@@ -16,7 +14,7 @@ from outlast.bridge.messages import json_size
 from outlast.bridge.opening import Gate
 from outlast.bridge.warm import WarmMessages
 
-_in_our_request = ContextVar("in_our_request", default=False)
+IN_MODEL_STEP = ContextVar("in_model_step", default=False)
 
 
 class RequestTooLarge(Exception):
@@ -30,15 +28,6 @@ class RequestGate(Gate):
     max_output_tokens: int | None = None
     max_request_bytes: int = 0
     request_bytes: int = 0  # of the last request
-
-    async def wrap_model_request(
-        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
-    ) -> ModelResponse:
-        token = _in_our_request.set(True)
-        try:
-            return await handler(request_context)
-        finally:
-            _in_our_request.reset(token)
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -80,4 +69,4 @@ def _members(model: Model) -> Iterator[Model]:
 
 def _veto_retry(**_: object) -> Literal[False] | None:
     """botocore takes the first answer that is not None. The client's other users keep their retries."""
-    return False if _in_our_request.get() else None
+    return False if IN_MODEL_STEP.get() else None

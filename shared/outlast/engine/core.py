@@ -1,12 +1,12 @@
-"""The engine's parts, and the transaction in which a run changes."""
+"""The engine's parts, and the two ways in which a run changes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from outlast.engine.change import Change, LockedChange
 from outlast.engine.codec import Codec
 from outlast.engine.database import Database, Session
-from outlast.engine.locked_run import LockedRun
 from outlast.engine.rows import Run, StoredEvent
 from outlast.engine.waking import Wake, Waker
 from outlast.engine.workflow import Workflow
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Engine:
-    """For one thread, as a Lambda has one invocation at a time."""
+    """For one invocation at a time, as a Lambda has."""
 
     database: Database
     codec: Codec
@@ -25,17 +25,24 @@ class Engine:
     observe: Callable[[Run, Sequence[StoredEvent]], None] = lambda run, events: None  # told of what has committed
 
     def change(
-        self, run_id: str, edit: Callable[[LockedRun], T], before: Callable[[Session], object] | None = None
+        self, run_id: str, edit: Callable[[LockedChange], T], before: Callable[[Session], object] | None = None
     ) -> T:
         """Lock the run, edit it, commit, and only then wake the tasks that the edit caused."""
 
-        def work(session: Session) -> tuple[LockedRun, T, list[Wake]]:
+        def work(session: Session) -> tuple[Change, T, list[Wake]]:
             if before:
                 before(session)
-            locked = LockedRun(session, run_id)
-            return locked, edit(locked), locked.save()
+            change = LockedChange(session, run_id)
+            return change, edit(change), change.save(session)
 
-        locked, result, wakes = self.database.transaction(work)
-        self.waker.wake(wakes)
-        self.observe(locked.run, locked.events)
+        change, result, wakes = self.database.transaction(work)
+        self._announce(change, wakes)
         return result
+
+    def commit(self, change: Change) -> None:
+        """Save a change to a run that was read earlier, in one round trip. Raises `Refused` if that was too early."""
+        self._announce(change, change.save(self.database))
+
+    def _announce(self, change: Change, wakes: list[Wake]) -> None:
+        self.waker.wake(wakes)
+        self.observe(change.run, change.events)

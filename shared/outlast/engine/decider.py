@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import psycopg
 
+from outlast.engine.change import LockedChange, NoSuchRun
 from outlast.engine.core import Engine
-from outlast.engine.locked_run import LockedRun, NoSuchRun
 from outlast.engine.rows import DECIDE, TIMER
 from outlast.engine.sql import SQL
 from outlast.engine.waking import Wake
@@ -16,7 +16,7 @@ FAILURES_BEFORE_STALL = 5
 
 
 def run_workflow_task(engine: Engine, run_id: str, name: str) -> None:
-    def run(locked: LockedRun) -> list[Wake]:
+    def run(locked: LockedChange) -> list[Wake]:
         task = locked.session.one(SQL["find_task"], run_id=run_id, name=name)
         if task is None or locked.run.version > FORMAT_VERSION:
             return []
@@ -41,7 +41,7 @@ class _DecideFailed(Exception):
     pass
 
 
-def _decide(engine: Engine, locked: LockedRun) -> None:
+def _decide(engine: Engine, locked: LockedChange) -> None:
     try:
         locked.decide(engine.workflows)
     except psycopg.OperationalError:
@@ -50,7 +50,7 @@ def _decide(engine: Engine, locked: LockedRun) -> None:
         raise _DecideFailed from error
 
 
-def _count_failure(locked: LockedRun) -> list[Wake]:
+def _count_failure(locked: LockedChange) -> list[Wake]:
     """Try again soon; after a few failures mark the run stalled and try hourly."""
     rows = locked.session.all(
         SQL["count_decide_failure"], run_id=locked.run.id, name=DECIDE, stall_after=FAILURES_BEFORE_STALL

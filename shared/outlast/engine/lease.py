@@ -1,10 +1,9 @@
-"""Keep a claim alive from a thread of its own, whatever the activity does to the others."""
+"""Keep a worker's claim alive from a thread of its own, whatever the activity does to the others."""
 
 import threading
-from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
 from datetime import timedelta
+from typing import Self
 
 import psycopg
 
@@ -14,37 +13,47 @@ from outlast.engine.sql import SQL
 from outlast.logs import log_error
 
 
-@contextmanager
-def renewing(database: Database, task: Task, lease: timedelta) -> Iterator[Future[None]]:
-    """Yields a future that is set when the task is no longer ours: the run ended, or a rival claimed it."""
-    revoked: Future[None] = Future()
-    finished = threading.Event()
+class Renewer:
+    """Lasts one invocation, over however many chained tasks."""
 
-    def renew() -> None:
-        while not finished.wait(lease.total_seconds() / 3):
+    def __init__(self, database: Database, lease: timedelta) -> None:
+        self._database, self._lease = database, lease
+        self._held: tuple[Task, Future[None]] | None = None
+        self._finished = threading.Event()
+        self._thread = threading.Thread(target=self._renew, name="outlast-lease", daemon=True)
+
+    def hold(self, task: Task) -> Future[None]:
+        """The future is set when the task is no longer ours: the run ended, or a rival claimed it."""
+        self._held = task, Future()
+        return self._held[1]
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._finished.set()
+        self._thread.join()  # Lambda would freeze it, and thaw it inside another invocation
+
+    def _renew(self) -> None:
+        while not self._finished.wait(self._lease.total_seconds() / 3):
+            if not self._held or self._held[1].done():
+                continue
+            task, revoked = self._held
             try:
-                ours = database.one(
-                    SQL["renew_lease"], run_id=task.run_id, name=task.name, attempt=task.attempt, lease=lease
-                )
+                if not self._database.one(SQL["renew_lease"], **_claim(task), lease=self._lease):
+                    revoked.set_result(None)
             except Exception as error:
                 log_error("could not renew a lease", error, run_id=task.run_id, task=task.name)
-                continue
-            if not ours:
-                revoked.set_result(None)
-                return
-
-    thread = threading.Thread(target=renew, name="outlast-lease", daemon=True)
-    thread.start()
-    try:
-        yield revoked
-    finally:
-        finished.set()
-        thread.join()  # Lambda would freeze it, and thaw it inside another invocation
 
 
 def is_held(database: Database, task: Task) -> bool:
     """When the database cannot say, the lease still stands."""
     try:
-        return bool(database.one(SQL["held_task"], run_id=task.run_id, name=task.name, attempt=task.attempt))
+        return bool(database.one(SQL["held_task"], **_claim(task)))
     except psycopg.OperationalError:
         return True
+
+
+def _claim(task: Task) -> dict[str, object]:
+    return {"run_id": task.run_id, "name": task.name, "attempt": task.attempt}

@@ -35,56 +35,15 @@ WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
 ORDER BY id DESC LIMIT %(limit)s
 
 -- name: save_run
--- Returns the tasks that are new. A run that is already owed a decision is not owed a second.
-WITH run AS (
-    UPDATE outlast.runs
-    SET status = new.status, stop = new.stop, result = new.result, sequence = new.sequence,
-        decided = new.decided, state = %(state)s, digest = %(digest)s,
-        version = greatest(version, %(version)s),
-        ended_at = CASE WHEN new.ended THEN coalesce(ended_at, %(now)s) END,
-        stalled_at = CASE WHEN new.stalled THEN stalled_at END
-    FROM json_to_record(%(run)s)
-        AS new (status text, stop text, result int, sequence int, decided int, ended bool, stalled bool)
-    WHERE id = %(run_id)s
-), events AS (
-    INSERT INTO outlast.events (run_id, at, version, sequence, type, data, payload)
-    SELECT %(run_id)s, %(now)s, %(version)s, new.*
-    FROM ROWS FROM (
-        json_to_recordset(%(events)s) AS (sequence int, type text, data json),
-        unnest(%(payloads)b::bytea[])
-    ) AS new
-)
-INSERT INTO outlast.tasks
-    (run_id, version, name, type, queue, input, due_at, attempt, max_attempts, holder, lease_until, sweep_at)
-SELECT %(run_id)s, %(version)s, new.*, coalesce(lease_until, due_at + interval '30 seconds')
-FROM json_to_recordset(%(tasks)s) AS new (
-    name text, type text, queue text, input json, due_at timestamptz,
-    attempt int, max_attempts int, holder text, lease_until timestamptz
-)
-ON CONFLICT DO NOTHING
-RETURNING name
+SELECT * FROM outlast.save_run(%(change)s, %(was)s, %(now)s, %(payloads)b)
 
--- name: take_undecided_events
-WITH owed AS (DELETE FROM outlast.tasks WHERE run_id = %(run_id)s AND name = 'decide')
+-- name: undecided_events
 SELECT sequence, type, data FROM outlast.events
 WHERE run_id = %(run_id)s AND sequence > %(decided)s ORDER BY sequence
 
 -- name: read_events
 SELECT sequence, type, data, at, payload FROM outlast.events
 WHERE run_id = %(run_id)s AND sequence > %(after)s AND sequence <= %(through)s ORDER BY sequence
-
--- name: drop_tasks_and_waits
-WITH tasks AS (DELETE FROM outlast.tasks WHERE run_id = %(run_id)s)
-UPDATE outlast.waits SET closed_by = %(closed_by)s WHERE run_id = %(run_id)s AND closed_by IS NULL
-
--- name: open_wait
-INSERT INTO outlast.waits (run_id, signal, tenant, request, deadline)
-VALUES (%(run_id)s, %(signal)s, %(tenant)s, %(request)s, %(deadline)s)
-
--- name: close_wait
--- A wait's timer is the task of the same name.
-WITH timer AS (DELETE FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(signal)s)
-UPDATE outlast.waits SET closed_by = %(closed_by)s WHERE run_id = %(run_id)s AND signal = %(signal)s
 
 -- name: find_wait
 SELECT w.run_id, signal, tenant, request, question.payload AS question, deadline,
@@ -131,12 +90,10 @@ FROM outlast.runs r
 WHERE run_id = %(run_id)s AND name = %(name)s AND r.id = run_id AND r.version <= %(version)s
   AND queue <> 'workflow' AND due_at <= outlast.now()
   AND (holder IS NULL OR holder = %(holder)s OR lease_until <= outlast.now())
-RETURNING r.*,
-    run_id, name, type, queue, input, due_at, max_attempts, attempt, holder, lease_until
+RETURNING r.*, run_id, name, type, input, max_attempts, attempt, holder
 
 -- name: chained_task
-SELECT r.*,
-    run_id, name, type, queue, input, due_at, max_attempts, attempt, holder, lease_until
+SELECT r.*, run_id, name, type, input, max_attempts, attempt, holder
 FROM outlast.tasks JOIN outlast.runs r ON r.id = run_id
 WHERE run_id = %(run_id)s AND holder = %(holder)s
 
@@ -151,11 +108,6 @@ RETURNING name
 
 -- name: held_task
 SELECT name FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s
-
--- name: finish_task
--- The fence. Only a newer claim or the run's end takes a task away; an expired lease alone does not.
-DELETE FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s
-RETURNING name
 
 -- name: sweep_tasks
 UPDATE outlast.tasks t

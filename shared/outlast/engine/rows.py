@@ -7,7 +7,7 @@ from typing import Self
 
 from outlast.engine.database import Row
 from outlast.engine.sql import to_json
-from outlast.engine.workflow import Event, Json, Queue
+from outlast.engine.workflow import Event, Json
 
 DECIDE, TIMER = "decide", "timer"
 
@@ -60,13 +60,12 @@ class StoredEvent(Event):
 
 @dataclass
 class Task(_Table):
+    """An activity that a worker has claimed."""
+
     run_id: str
     name: str
     type: str
-    queue: Queue
     input: Json
-    due_at: datetime
     max_attempts: int
-    attempt: int = 0
-    holder: str | None = None
-    lease_until: datetime | None = None
+    attempt: int
+    holder: str

@@ -4,8 +4,8 @@ import secrets
 import time
 from dataclasses import dataclass
 
+from outlast.engine.change import LockedChange, NoSuchRun
 from outlast.engine.core import Engine
-from outlast.engine.locked_run import LockedRun, NoSuchRun
 from outlast.engine.rows import Run
 from outlast.engine.sql import SQL
 from outlast.engine.workflow import FORMAT_VERSION, End, Json
@@ -32,7 +32,7 @@ def start(engine: Engine, new: NewRun) -> Run:
     payload = engine.codec.encode(run_id, new.payload)
     row = {**vars(new), "run_id": run_id, "thread_id": thread_id, "version": FORMAT_VERSION}
 
-    def begin(locked: LockedRun) -> Run:
+    def begin(locked: LockedChange) -> Run:
         if locked.run.sequence == 0:
             locked.append("run_started", new.data, payload)
         return locked.run
@@ -65,7 +65,7 @@ def newest(
 def cancel(engine: Engine, run_id: str, by: str) -> Run:
     """End the run unless it has ended. It needs no workflow, so it works on a stalled run too."""
 
-    def end(locked: LockedRun) -> Run:
+    def end(locked: LockedChange) -> Run:
         if not locked.run.ended_at:
             locked.append("cancel_requested", {"by": by})
             locked.end(End("cancelled"))

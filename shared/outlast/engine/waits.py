@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from outlast.engine.change import LockedChange
 from outlast.engine.core import Engine
-from outlast.engine.locked_run import LockedRun
 from outlast.engine.sql import SQL
 from outlast.engine.workflow import Json
 
@@ -40,7 +40,7 @@ def answer(engine: Engine, wait: Wait, data: Json, payload: Json) -> Wait:
     """Offer an answer, and return the wait as it was closed, by this answer or by something else."""
     encoded = engine.codec.encode(wait.run_id, payload)
 
-    def offer(locked: LockedRun) -> Wait:
+    def offer(locked: LockedChange) -> Wait:
         current = Wait(**locked.session.all(SQL["find_wait"], run_id=wait.run_id, signal=wait.signal)[0])
         if current.closed_as:
             return current

@@ -4,14 +4,17 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Protocol, TypeVar
 
+import psycopg
+
+from outlast.engine.change import Change, NoSuchRun, Refused
 from outlast.engine.core import Engine
 from outlast.engine.database import Row
-from outlast.engine.lease import renewing
-from outlast.engine.locked_run import LockedRun, NoSuchRun
+from outlast.engine.lease import Renewer
 from outlast.engine.rows import Run, StoredEvent, Task
 from outlast.engine.sql import SQL
 from outlast.engine.waking import Wake
@@ -70,10 +73,10 @@ class Worker:
         self._pause = pause
 
     def run_task(self, run_id: str, name: str, seconds_left: Callable[[], float]) -> None:
-        holder = secrets.token_hex(8)
-        claim = self._claim(run_id, name, holder)
-        while claim:
-            claim = self._perform(claim, seconds_left)
+        if claim := self._claim(run_id, name, secrets.token_hex(8)):
+            with Renewer(self.engine.database, self._lease) as renewer:
+                while claim:
+                    claim = self._perform(claim, renewer.hold(claim.task), seconds_left)
 
     def close(self) -> None:
         self.engine.database.close()
@@ -88,53 +91,58 @@ class Worker:
         self.engine.waker.wake(Wake(**row) for row in database.all(SQL["early_task"], run_id=run_id, name=name))
         return None
 
-    def _perform(self, claim: Claim, seconds_left: Callable[[], float]) -> Claim | None:
+    def _perform(self, claim: Claim, revoked: Future[None], seconds_left: Callable[[], float]) -> Claim | None:
         task = claim.task
-        with renewing(self.engine.database, task, self._lease) as revoked:
-            if task.attempt > task.max_attempts:
-                outcomes: Sequence[Outcome] = [Outcome("task_abandoned", {"task": task.type, **task.input})]
-            else:
-                outcomes = self.activities.perform(claim, revoked)
-            if revoked.done():
-                return None
-            return self._patiently(task, lambda: self._record(task, outcomes, seconds_left))
+        if task.attempt > task.max_attempts:
+            outcomes: Sequence[Outcome] = [Outcome("task_abandoned", {"task": task.type, **task.input})]
+        else:
+            outcomes = self.activities.perform(claim, revoked)
+        if revoked.done():
+            return None
+        return self._patiently(task, lambda: self._record(claim, outcomes, seconds_left()))
 
-    def _record(self, task: Task, outcomes: Sequence[Outcome], seconds_left: Callable[[], float]) -> Claim | None:
-        encode = self.engine.codec.encode
-        payloads = [None if o.payload is None else encode(task.run_id, o.payload) for o in outcomes]
+    def _record(self, claim: Claim, outcomes: Sequence[Outcome], seconds_left: float) -> Claim | None:
+        engine, task = self.engine, claim.task
+        payloads = [None if o.payload is None else engine.codec.encode(task.run_id, o.payload) for o in outcomes]
+        attempt = {"attempt": task.attempt} if task.attempt > 1 else {}
 
-        def record(locked: LockedRun, chain: bool) -> Claim | None:
-            session = locked.session
-            if not session.one(SQL["finish_task"], run_id=task.run_id, name=task.name, attempt=task.attempt):
-                logger.info("the task is no longer ours", extra={"run_id": task.run_id, "task": task.name})
-                # Or this very commit went through unacknowledged, and claimed the next task for us.
-                row = session.one(SQL["chained_task"], run_id=task.run_id, holder=task.holder)
-                return _as_claim(row) if row else None
-            attempt = {"attempt": task.attempt} if task.attempt > 1 else {}
+        def record(change: Change, chain: bool) -> Change:
+            change.finish(task)
             for outcome, payload in zip(outcomes, payloads, strict=True):
-                locked.append(outcome.type, outcome.data | attempt, payload)
-            return self._decide_and_claim(locked, task, seconds_left()) if chain else None
+                change.append(outcome.type, outcome.data | attempt, payload)
+            if chain and change.run.version <= FORMAT_VERSION:
+                change.decide(engine.workflows)
+                self._claim_next(change, task.holder, seconds_left)
+            return change
+
+        def commit(chain: bool) -> Change:
+            with suppress(Refused):  # most often nothing has happened to the run since the claim
+                engine.commit(change := record(Change(claim.run), chain))
+                return change
+            return engine.change(task.run_id, lambda locked: record(locked, chain))
 
         try:
             if self._chain and not self.activities.must_retire:
                 try:
-                    return self.engine.change(task.run_id, lambda locked: record(locked, chain=True))
+                    return _claimed_by(commit(chain=True))
+                except (Refused, NoSuchRun, psycopg.OperationalError):
+                    raise
                 except Exception as error:  # the result must not be lost to a workflow that cannot decide
                     log_error("could not chain", error, run_id=task.run_id)
-            return self.engine.change(task.run_id, lambda locked: record(locked, chain=False))
-        except NoSuchRun:
+            commit(chain=False)
             return None
+        except (Refused, NoSuchRun):
+            logger.info("the task is no longer ours", extra={"run_id": task.run_id, "task": task.name})
+            # Or this very commit went through unacknowledged, and claimed the next task for us.
+            row = engine.database.one(SQL["chained_task"], run_id=task.run_id, holder=task.holder)
+            return _as_claim(row) if row else None
 
-    def _decide_and_claim(self, locked: LockedRun, done: Task, seconds_left: float) -> Claim | None:
-        if locked.run.version > FORMAT_VERSION:
-            return None
-        locked.decide(self.engine.workflows)
-        for task in locked.tasks:
-            ready = task.queue != "workflow" and task.due_at <= locked.now
+    def _claim_next(self, change: Change, holder: str, seconds_left: float) -> None:
+        for task in change.tasks:
+            ready = task.queue != "workflow" and not task.delay
             if ready and seconds_left > self.activities.timeout(task.type) + CHAINING_MARGIN_SECONDS:
-                task.attempt, task.holder, task.lease_until = 1, done.holder, locked.now + self._lease
-                return Claim(locked.run, task, locked.events)
-        return None
+                task.holder, task.lease = holder, self._lease.total_seconds()
+                return
 
     def _patiently(self, task: Task, commit: Callable[[], T]) -> T:
         for seconds in COMMIT_PAUSES:
@@ -148,3 +156,11 @@ class Worker:
 
 def _as_claim(row: Row) -> Claim:
     return Claim(Run.of(row), Task.of(row))
+
+
+def _claimed_by(change: Change) -> Claim | None:
+    for task in change.tasks:
+        if task.holder:
+            claimed = Task(change.run.id, task.name, task.type, task.input, task.max_attempts, 1, task.holder)
+            return Claim(change.run, claimed, change.events)
+    return None

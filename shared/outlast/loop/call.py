@@ -15,7 +15,7 @@ from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.loop.approvals import request_approval
 from outlast.loop.context import CURRENT_CALL, CallInfo
-from outlast.loop.policy import Deny
+from outlast.loop.policy import UNDECIDED, Deny
 from outlast.loop.results import fit
 from outlast.loop.round import CallRecord
 from outlast.loop.runner import Overran
@@ -50,7 +50,7 @@ class _Checks:
             async with asyncio.timeout(self.step.harness.policy_timeout):
                 verdict = await self.step.consult_policy(tool, arguments, self.round, dict(self.step.state.usage))
         except TimeoutError:
-            verdict = Deny("The policy did not decide within `policy_timeout`.")
+            verdict = UNDECIDED
         if isinstance(verdict, Deny):
             raise Denied(verdict.reason)
         return verdict == "ask"

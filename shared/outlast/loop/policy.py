@@ -32,6 +32,8 @@ class ToolCall:
     usage: Mapping[str, int]
 
 
+UNDECIDED = Deny("The policy did not decide within `policy_timeout`.")
+
 Verdict: TypeAlias = Literal["allow", "ask"] | Deny
 Policy: TypeAlias = Callable[[ToolCall], Rule | Deny | Awaitable[Rule | Deny]]
 

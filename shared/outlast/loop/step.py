@@ -80,6 +80,8 @@ class Step:
         return None
 
     async def consult_policy(self, tool: ToolDefinition, arguments: Json, step: int, usage: Json) -> Verdict:
+        if not self.profile.policies:
+            return "allow"
         call = ToolCall(
             tool=tool.name,
             arguments=json.loads(json.dumps(arguments)),  # a copy: the approver must see the original

@@ -1,5 +1,6 @@
 """The model activity: one turn, and the policy's verdict on each call that it asks for."""
 
+import asyncio
 import random
 from concurrent.futures import Future
 from contextlib import suppress
@@ -17,7 +18,7 @@ from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.logs import log_error, logger
 from outlast.loop.approvals import request_approval
-from outlast.loop.policy import Deny, Verdict
+from outlast.loop.policy import UNDECIDED, Deny, Verdict
 from outlast.loop.runner import Overran
 from outlast.loop.state import PLACEHOLDER_BYTES
 from outlast.loop.step import Step, counted, failure
@@ -28,11 +29,11 @@ SHORT_REASON_BYTES = 256
 
 
 def take_turn(step: Step, revoked: Future[None]) -> list[Outcome]:
-    limits, task, transcript = step.state.limits, step.claim.task, step.transcript
+    harness, limits, task, transcript = step.harness, step.state.limits, step.claim.task, step.transcript
     model_step = ModelStep(
         RequestGate(
             warm=step.warm,
-            temperature=step.harness.temperature,
+            temperature=harness.temperature,
             max_output_tokens=limits.max_output_tokens,
             max_request_bytes=limits.max_request_bytes,
         ),
@@ -42,20 +43,27 @@ def take_turn(step: Step, revoked: Future[None]) -> list[Outcome]:
         last_attempt=task.attempt >= task.max_attempts,
     )
 
-    async def run() -> Turn:
-        return await model_step.run(await step.opening())
+    async def run() -> tuple[Turn, list[Verdict]]:
+        try:
+            async with asyncio.timeout(harness.model_timeout) as timeout:
+                turn = await model_step.run(await step.opening())
+        except TimeoutError:
+            if timeout.expired():
+                raise Overran from None
+            raise
+        return turn, await _judge(step, turn.calls, counted(model_step.spent))
 
     try:
-        turn = step.runner.run(run(), step.harness.model_timeout, revoked)
+        turn, verdicts = step.runner.run(run(), harness.model_timeout + harness.policy_timeout + 1, revoked)
     except RequestTooLarge:
         return [Outcome("bound_reached", {"stop": "transcript_full"})]
     except Overran:
-        timeout = TimeoutError(f"the turn took longer than `model_timeout` ({step.harness.model_timeout:g} s)")
+        timeout = TimeoutError(f"the turn took longer than `model_timeout` ({harness.model_timeout:g} s)")
         return [_failed(timeout, model_step.spent)]
     except Exception as error:
         log_error("a turn failed", error, run_id=task.run_id)
         return [_failed(error, model_step.spent)]
-    return _outcomes(step, turn, counted(model_step.spent), model_step.gate.request_bytes)
+    return _outcomes(step, turn, verdicts, counted(model_step.spent), model_step.gate.request_bytes)
 
 
 def _round_results(step: Step) -> RoundResults:
@@ -78,10 +86,9 @@ def _failed(error: Exception, spent: RunUsage) -> Outcome:
     return failure("turn_failed", code, error, **data)
 
 
-def _outcomes(step: Step, turn: Turn, usage: Json, request_bytes: int) -> list[Outcome]:
+def _outcomes(step: Step, turn: Turn, verdicts: list[Verdict], usage: Json, request_bytes: int) -> list[Outcome]:
     replies = [m for m in turn.messages[-2:] if m["kind"] == "response"] if usage.get("requests") else []
     reply = replies[-1]["parts"] if replies else []
-    verdicts = _judge(step, turn.calls, usage)
     reply_bytes, cap = json_size(reply), step.harness.max_result_bytes
     if cap and reply_bytes + _reason_bytes(verdicts) > cap:
         verdicts = [_shortened(verdict) for verdict in verdicts]
@@ -119,26 +126,21 @@ def _outcomes(step: Step, turn: Turn, usage: Json, request_bytes: int) -> list[O
     return [Outcome("turn_completed", data, entry), *asks]
 
 
-def _judge(step: Step, calls: list[RequestedCall], spent: Json) -> list[Verdict]:
+async def _judge(step: Step, calls: list[RequestedCall], spent: Json) -> list[Verdict]:
     usage = {name: step.state.usage.get(name, 0) + spent.get(name, 0) for name in step.state.usage | spent}
     verdicts: list[Verdict] = []
-
-    async def judge() -> None:
-        for call in calls:
-            verdict: Verdict = step.refusal(call.name, call.tool) or "allow"
-            # An unknown tool or bad arguments go on to the tool step, which tells the model in the usual
-            # way. Should a hook repair the arguments there, the policy is asked there.
-            if verdict == "allow" and call.tool and call.arguments is not None:
-                verdict = await step.consult_policy(call.tool, call.arguments, step.state.rounds, usage)
-                if verdict == "allow" and call.tool.kind == "unapproved":
-                    verdict = "ask"
-            verdicts.append(verdict)
-
-    if calls:
-        with suppress(Overran):
-            step.runner.run(judge(), step.harness.policy_timeout)
-    decided = list(verdicts)
-    return decided + [Deny("The policy did not decide within `policy_timeout`.")] * (len(calls) - len(decided))
+    with suppress(TimeoutError):
+        async with asyncio.timeout(step.harness.policy_timeout):
+            for call in calls:
+                verdict: Verdict = step.refusal(call.name, call.tool) or "allow"
+                # An unknown tool or bad arguments go on to the tool step, which tells the model in the usual
+                # way. Should a hook repair the arguments there, the policy is asked there.
+                if verdict == "allow" and call.tool and call.arguments is not None:
+                    verdict = await step.consult_policy(call.tool, call.arguments, step.state.rounds, usage)
+                    if verdict == "allow" and call.tool.kind == "unapproved":
+                        verdict = "ask"
+                verdicts.append(verdict)
+    return verdicts + [UNDECIDED] * (len(calls) - len(verdicts))
 
 
 def _reason_bytes(verdicts: list[Verdict]) -> int:

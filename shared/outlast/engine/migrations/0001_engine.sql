@@ -79,6 +79,75 @@ CREATE TABLE outlast.waits (
 CREATE INDEX open_waits ON outlast.waits (run_id, request) WHERE closed_by IS NULL;
 CREATE INDEX open_waits_of_a_tenant ON outlast.waits (tenant, run_id, request) WHERE closed_by IS NULL;
 
+-- Every change to a run. It saves nothing, and returns no row, if the run is not as its writer read it or the task to
+-- finish is not the writer's. It is a function so that a step costs one round trip, on plans that are kept.
+CREATE FUNCTION outlast.save_run(change json, digest_before bytea, digest_after bytea, payloads bytea[])
+RETURNS TABLE (saved_at timestamptz, added text[]) LANGUAGE plpgsql AS $$
+DECLARE
+    new record;
+    run_tenant text;
+    one_second CONSTANT interval := '1 second';
+BEGIN
+    SELECT * INTO new FROM json_to_record(change) AS (
+        id text COLLATE "C", version smallint, status text, stop text, result int, state json, sequence int, decided int,
+        decided_before int, events json, tasks json, finish json, waits json, close json, ended_by int
+    );
+    SELECT tenant INTO run_tenant FROM outlast.runs
+    WHERE id = new.id AND digest = digest_before AND decided = new.decided_before FOR NO KEY UPDATE;
+    IF NOT FOUND THEN RETURN; END IF;
+
+    IF new.finish IS NOT NULL THEN
+        -- The fence. Only a newer claim or the run's end takes a task away; an expired lease alone does not.
+        DELETE FROM outlast.tasks
+        WHERE run_id = new.id AND name = new.finish->>'name' AND attempt = (new.finish->>'attempt')::int;
+        IF NOT FOUND THEN RETURN; END IF;
+    END IF;
+
+    saved_at := outlast.now();
+    UPDATE outlast.runs
+    SET status = new.status, stop = new.stop, result = new.result, state = new.state, sequence = new.sequence,
+        decided = new.decided, digest = digest_after, version = greatest(version, new.version),
+        ended_at = CASE WHEN new.ended_by IS NULL THEN ended_at ELSE saved_at END,
+        stalled_at = CASE WHEN new.ended_by IS NULL AND new.decided = new.decided_before THEN stalled_at END
+    WHERE id = new.id;
+    INSERT INTO outlast.events (run_id, at, version, sequence, type, data, payload)
+    SELECT new.id, saved_at, new.version, event.*
+    FROM ROWS FROM (json_to_recordset(new.events) AS (sequence int, type text, data json), unnest(payloads)) AS event;
+
+    IF new.decided > new.decided_before THEN
+        DELETE FROM outlast.tasks WHERE run_id = new.id AND name = 'decide';
+    END IF;
+    -- A run that is already owed a decision is not owed a second.
+    WITH task AS (
+        INSERT INTO outlast.tasks
+            (run_id, version, name, type, queue, input, max_attempts, due_at, attempt, holder, lease_until, sweep_at)
+        SELECT new.id, new.version, t.name, t.type, t.queue, t.input, t.max_attempts, saved_at + t.delay * one_second,
+               (t.holder IS NOT NULL)::int, t.holder, saved_at + t.lease * one_second,
+               saved_at + coalesce(t.lease, t.delay + 30) * one_second
+        FROM json_to_recordset(new.tasks) AS t (
+            name text, type text, queue text, input json, max_attempts int, delay float8, holder text, lease float8
+        )
+        ON CONFLICT DO NOTHING RETURNING name
+    )
+    SELECT coalesce(array_agg(name), '{}') INTO added FROM task;
+
+    IF new.waits IS NOT NULL THEN
+        INSERT INTO outlast.waits (run_id, tenant, signal, request, deadline)
+        SELECT new.id, run_tenant, w.signal, w.request, saved_at + w.timeout * one_second
+        FROM json_to_recordset(new.waits) AS w (signal text, request int, timeout float8);
+    END IF;
+    IF new.close IS NOT NULL THEN  -- a wait's timer is the task of the same name
+        DELETE FROM outlast.tasks WHERE run_id = new.id AND name = new.close->>'signal';
+        UPDATE outlast.waits SET closed_by = (new.close->>'by')::int
+        WHERE run_id = new.id AND signal = new.close->>'signal';
+    END IF;
+    IF new.ended_by IS NOT NULL THEN  -- a worker that holds one of these tasks finds it gone, and so cannot commit
+        DELETE FROM outlast.tasks WHERE run_id = new.id;
+        UPDATE outlast.waits SET closed_by = new.ended_by WHERE run_id = new.id AND closed_by IS NULL;
+    END IF;
+    RETURN NEXT;
+END $$;
+
 -- A Lambda frozen inside a transaction must not hold its run's lock for ever.
 -- It is set on the role because SET would pin an RDS Proxy connection.
 DO $$ BEGIN
