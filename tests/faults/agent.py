@@ -28,7 +28,7 @@ def noting_claims(perform):
     """A replaced worker may run late, so executions are ordered by their claims and not by when they ran."""
 
     def noting(self, claim, *rest):
-        _claims.append(claim.task.lease_until.timestamp())
+        _claims.append([claim.run.sequence, claim.task.attempt])
         try:
             return perform(self, claim, *rest)
         finally:

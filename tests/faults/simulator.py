@@ -18,7 +18,7 @@ from tests.faults import agent
 from tests.faults.invariants import check_all, require
 from tests.faults.ports import FaultyDatabase
 from tests.faults.scenarios import SCENARIOS
-from tests.faults.world import MAX_NESTING, World
+from tests.faults.world import FAULTS, MAX_NESTING, World
 
 INJECTED_ERRORS = {"Outage", "OperationalError", "ConnectionError"}
 MAX_MESSAGES_PER_TASK = 16
@@ -73,10 +73,12 @@ class Simulator:
         engine = replace(assemble(str, world.cloud, world.cloud, world.cloud), database=self.database)
         stories = check_all(engine, world.journal)
         events = {story.run.id: len(story.events) for story in stories}
+        # A long timer takes two messages, and one late message can be swept for three times.
+        limit = min(2 + 3 * sum(world.counts[fault] for fault in FAULTS), MAX_MESSAGES_PER_TASK)
         for body, count in world.cloud.sent.items():
             wake = json.loads(body)
             uses = events[wake["run_id"]] if wake["task"] == "decide" else 0  # the one name that recurs
-            require(count <= MAX_MESSAGES_PER_TASK + uses, "too many messages", wake, count)
+            require(count <= limit + uses, "too many messages", wake, count)
         world.counts += tally(stories)
 
     async def _inside(self, what):

@@ -40,9 +40,14 @@ def first_failure(simulator):
     return str(failure.value)
 
 
-def test_it_fails_without_the_fence(simulator, monkeypatch):
+def test_it_fails_without_the_fence(simulator, sql, monkeypatch):
+    def unfenced(statement):
+        return re.sub(r"AND attempt = ", "AND attempt >= ", statement)
+
     for name, statement in SQL.items():
-        monkeypatch.setitem(SQL, name, re.sub(rb"attempt = (%\(attempt\)s)", rb"attempt >= \1", statement))
+        monkeypatch.setitem(SQL, name, unfenced(statement.decode()).encode())
+    for [function] in sql("SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace = 'outlast'::regnamespace"):
+        sql(unfenced(function))
     assert "a_recorded_step_is_its_last_execution" in first_failure(simulator)
 
 
