@@ -1,7 +1,5 @@
 """The construct that users deploy."""
 
-import re
-import string
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,14 +9,13 @@ from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_kms as kms
 from aws_cdk import aws_lambda as lambda_
-from aws_cdk import aws_lambda_event_sources as sources
 from aws_cdk import aws_s3 as s3
-from aws_cdk import aws_scheduler as scheduler
 from aws_cdk import aws_secretsmanager as secretsmanager
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
 from outlast_cdk import capacity
+from outlast_cdk.bedrock import grant_bedrock
 from outlast_cdk.bundle import Bundle
 from outlast_cdk.database import Aurora, default_vpc
 from outlast_cdk.exemptions import exempt, exempt_wildcard
@@ -26,9 +23,9 @@ from outlast_cdk.functions import Function, Platform
 from outlast_cdk.gateway import Gateway
 from outlast_cdk.monitoring import Monitoring
 from outlast_cdk.queues import ACTIVITY_TIMEOUT, WORKFLOW_TIMEOUT, Queues
-
-DEPLOY_STEP_TIMEOUT = cdk.Duration.minutes(10)
-_PROFILE_PREFIX = re.compile(r"^(global|us|us-gov|eu|apac|jp|au|ca)\.")
+from outlast_cdk.rollout import DEPLOY_STEP_TIMEOUT, order_the_deploy
+from outlast_cdk.secrets import generated_secret, grant_secret, secret_id
+from outlast_cdk.triggers import consume, sweep_each_minute
 
 
 class DurableAgents(Construct):
@@ -70,7 +67,7 @@ class DurableAgents(Construct):
         bundle = Bundle(
             self, "Bundle", app=app, source=Path(source).resolve(), python=python, architecture=architecture
         )
-        self._queues = queues = Queues(self, "Queues")
+        queues = Queues(self, "Queues")
         self._make_storage()
         service = f"{cdk.Stack.of(self).stack_name}-{id}"
         shared = {**queues.environment, "OUTLAST_PAYLOAD_BUCKET": self.bucket.bucket_name, "OUTLAST_SERVICE": service}
@@ -94,10 +91,10 @@ class DurableAgents(Construct):
             if aurora.proxy_host:
                 shared["OUTLAST_DATABASE_HOST"] = aurora.proxy_host
         self.cluster = aurora.cluster if aurora else None
-        shared["OUTLAST_DATABASE_SECRET"] = _secret_id(database_secret)
-        self._platform = Platform(bundle, shared, self.vpc, self.security_group)
+        shared["OUTLAST_DATABASE_SECRET"] = secret_id(database_secret)
+        platform = Platform(bundle, shared, self.vpc, self.security_group)
 
-        api = Function(self, "api", self._platform, timeout=cdk.Duration.seconds(29), memory_mib=1024)
+        api = Function(self, "api", platform, timeout=cdk.Duration.seconds(29), memory_mib=1024)
         gateway = Gateway(
             self, "Gateway", function=api.function, authorizer=authorizer, requests_per_second=requests_per_second
         )
@@ -112,26 +109,27 @@ class DurableAgents(Construct):
             "OUTLAST_CHAIN": str(chain),
         }
         activity = Function(
-            self, "activity", self._platform, timeout=ACTIVITY_TIMEOUT, memory_mib=memory_mib, environment=settings
+            self, "activity", platform, timeout=ACTIVITY_TIMEOUT, memory_mib=memory_mib, environment=settings
         )
-        workflow = Function(self, "workflow", self._platform, timeout=WORKFLOW_TIMEOUT)
-        sweeper = Function(self, "sweeper", self._platform, timeout=cdk.Duration.minutes(1))
-        migrate = Function(self, "migrate", self._platform, timeout=DEPLOY_STEP_TIMEOUT)
+        workflow = Function(self, "workflow", platform, timeout=WORKFLOW_TIMEOUT)
+        sweeper = Function(self, "sweeper", platform, timeout=cdk.Duration.minutes(1))
+        migrate = Function(self, "migrate", platform, timeout=DEPLOY_STEP_TIMEOUT)
         serving = {"api": api, "workflow": workflow, "activity": activity, "sweeper": sweeper}
         self.activity_function = activity.function
 
         for function in (*serving.values(), migrate):
-            _grant_secret(function, database_secret)
+            grant_secret(function, database_secret)
         for function in (api, activity):
             self._grant_payloads(function)
         queues.grant_sending(api.role, "workflow")
         for function in (workflow, activity, sweeper):
             queues.grant_waking(function.role)
-        _grant_bedrock(activity, bedrock_models)
+        grant_bedrock(activity, bedrock_models)
         self._give_secrets(activity, dict(secrets or {}), webhook_url, webhook_secret)
-        self._consume(workflow, activity, capacity.fit(max_connections or 100, concurrency))
-        self._sweep_each_minute(sweeper)
-        self._order_the_deploy(migrate, activity, list(serving.values()), database=aurora)
+        consume(queues, workflow, activity, capacity.fit(max_connections or 100, concurrency))
+        sweep_each_minute(self, queues, sweeper)
+        self.operator_key = generated_secret(self, "OperatorKey", "The first operator key: OUTLAST_API_KEY")
+        order_the_deploy(self, self.operator_key, migrate, activity, list(serving.values()), database=aurora)
 
         functions = {name: function.function for name, function in serving.items()}
         monitoring = Monitoring(
@@ -178,110 +176,12 @@ class DurableAgents(Construct):
     ) -> None:
         self.webhook_secret = webhook_secret
         if webhook_url:
-            self.webhook_secret = webhook_secret or self._generated_secret(
-                "WebhookSecret", "Verifies approval webhooks"
+            self.webhook_secret = webhook_secret or generated_secret(
+                self, "WebhookSecret", "Verifies approval webhooks"
             )
             secrets["OUTLAST_WEBHOOK_SECRET"] = self.webhook_secret
             activity.function.add_environment("OUTLAST_WEBHOOK_URL", webhook_url)
         for secret in secrets.values():
-            _grant_secret(activity, secret)
-        ids = {name: _secret_id(secret) for name, secret in secrets.items()}
+            grant_secret(activity, secret)
+        ids = {name: secret_id(secret) for name, secret in secrets.items()}
         activity.function.add_environment("OUTLAST_SECRETS", cdk.Stack.of(self).to_json_string(ids))
-
-    def _generated_secret(self, id: str, description: str) -> secretsmanager.Secret:
-        # 48 letters and digits are also 36 bytes in base64, which is what a webhook's secret must be.
-        generator = secretsmanager.SecretStringGenerator(exclude_characters=string.punctuation, password_length=48)
-        secret = secretsmanager.Secret(self, id, description=description, generate_secret_string=generator)
-        exempt(secret, "SMG4", "Others hold a copy, so it cannot change on a timer.")
-        cdk.CfnOutput(self, f"{id}Arn", value=secret.secret_arn, description=description)
-        return secret
-
-    def _consume(self, workflow: Function, activity: Function, limits: capacity.Concurrency) -> None:
-        for name, queue in self._queues.live.items():
-            function, batch, most = (
-                (workflow, 10, limits.workflow) if name == "workflow" else (activity, 1, limits.activity)
-            )
-            function.function.add_event_source(
-                sources.SqsEventSource(queue, batch_size=batch, max_concurrency=most, report_batch_item_failures=True)
-            )
-
-    def _sweep_each_minute(self, sweeper: Function) -> None:
-        # A role of its own: the functions may pass the timers' role, and that must not let them invoke anything.
-        role = iam.Role(self, "SweepRole", assumed_by=self._queues.scheduler)
-        role.add_to_policy(
-            iam.PolicyStatement(actions=["lambda:InvokeFunction"], resources=[sweeper.function.function_arn])
-        )
-        schedule = scheduler.CfnSchedule(
-            self,
-            "Sweep",
-            group_name=self._queues.group.ref,
-            schedule_expression="rate(1 minute)",
-            flexible_time_window=scheduler.CfnSchedule.FlexibleTimeWindowProperty(mode="OFF"),
-            target=scheduler.CfnSchedule.TargetProperty(
-                arn=sweeper.function.function_arn,
-                role_arn=role.role_arn,
-                retry_policy=scheduler.CfnSchedule.RetryPolicyProperty(
-                    maximum_retry_attempts=0
-                ),  # the next is due soon
-            ),
-        )
-        schedule.node.add_dependency(role)
-
-    def _order_the_deploy(
-        self, migrate: Function, activity: Function, serving: Sequence[Function], database: Construct | None
-    ) -> None:
-        """Migrate, then let the new code in, then check that it starts and publish its manifest."""
-        self.operator_key = self._generated_secret("OperatorKey", "The first operator key: OUTLAST_API_KEY")
-        _grant_secret(migrate, self.operator_key)
-
-        def step(id: str, function: Function, **properties: object) -> cdk.CustomResource:
-            return cdk.CustomResource(
-                self,
-                id,
-                resource_type=f"Custom::Outlast{id}",
-                service_token=migrate.function.function_arn,
-                service_timeout=DEPLOY_STEP_TIMEOUT,
-                # It runs again whenever the function's code or settings change.
-                properties={"Release": function.release(), **properties},
-            )
-
-        schema = step("Schema", migrate, OperatorKeySecret=self.operator_key.secret_arn)
-        if database:
-            schema.node.add_dependency(database)
-        manifest = step("Manifest", activity, ActivityFunction=activity.function.function_arn)
-        for function in serving:
-            function.function.node.default_child.node.add_dependency(schema)  # type: ignore[union-attr]
-            manifest.node.add_dependency(function)
-        # Not in the migrate role's own policy, on which the schema step depends: that would be a cycle.
-        invoke = iam.PolicyStatement(actions=["lambda:InvokeFunction"], resources=[activity.function.function_arn])
-        manifest.node.add_dependency(iam.Policy(self, "CheckActivity", roles=[migrate.role], statements=[invoke]))
-
-
-def _secret_id(secret: secretsmanager.ISecret) -> str:
-    """A secret that was named has only a partial ARN, which Secrets Manager may misread."""
-    return secret.secret_full_arn or secret.secret_name
-
-
-def _grant_secret(function: Function, secret: secretsmanager.ISecret) -> None:
-    function.allow(["secretsmanager:GetSecretValue"], secret.secret_full_arn or f"{secret.secret_arn}-??????")
-    if secret.encryption_key:
-        secret.encryption_key.grant_decrypt(function.role)
-
-
-def _grant_bedrock(activity: Function, models: Sequence[str]) -> None:
-    stack = cdk.Stack.of(activity)
-    actions = ["bedrock:InvokeModel", "bedrock:InvokeModelWithResponseStream"]
-    for model in (name.removeprefix("bedrock:") for name in models):
-        arn, base = model, "*"
-        if not model.startswith("arn:"):
-            base = _PROFILE_PREFIX.sub("", model)
-            profile = stack.format_arn(service="bedrock", resource="inference-profile", resource_name=model)
-            arn = (
-                f"arn:{stack.partition}:bedrock:{stack.region}::foundation-model/{model}" if base == model else profile
-            )
-        activity.allow(actions, arn)
-        if "inference-profile/" in arn:  # it also needs its model, in whichever region serves the call
-            served = f"arn:{stack.partition}:bedrock:*::foundation-model/{base}"
-            through_it = {"StringEquals": {"bedrock:InferenceProfileArn": arn}}
-            activity.role.add_to_policy(iam.PolicyStatement(actions=actions, resources=[served], conditions=through_it))
-            exempt_wildcard(activity.role, served, "An inference profile may call its model in any region.")

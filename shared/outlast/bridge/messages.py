@@ -1,6 +1,7 @@
 """Pydantic AI's messages to JSON and back."""
 
 import json
+import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -48,4 +49,5 @@ def json_size(value: object) -> int:
 
 def import_history(history: Sequence[Json]) -> list[ModelMessage]:
     """A caller's history, less what could speak for the system, with a result for every call so none runs."""
-    return sanitize_messages(repair_messages(load(history)))
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # dropping those is the point
+        return sanitize_messages(repair_messages(load(history)))
