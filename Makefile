@@ -8,13 +8,17 @@ export CDK_DISABLE_CLI_TELEMETRY := true
 export CDK_DISABLE_VERSION_CHECK := true
 export PYDANTIC_AI_NO_VERSION_CHECK := 1
 
-.PHONY: demo test lint format constraints
+.PHONY: demo test bench lint format constraints
 
 demo: .venv/.demo
 	$(BIN)/outlast demo $(if $(MODEL),--model $(MODEL))
 
 test: .venv/.dev .venv/.aws
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+
+bench: .venv/.dev
+	$(INSTALL) --group bench
+	$(BIN)/python -m benchmarks $(MEASURES)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

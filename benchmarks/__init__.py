@@ -1,0 +1,1 @@
+"""`make bench`: Outlast beside its peers, in one run on one Postgres."""

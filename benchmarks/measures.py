@@ -1,0 +1,151 @@
+"""One measure of one system, in a process and a database of its own: `python -m benchmarks.measures ...`."""
+
+import itertools
+import json
+import os
+import resource
+import statistics
+import sys
+import time
+from functools import wraps
+
+import psycopg
+
+from benchmarks import ours, peers, workload
+from outlast import Harness, Rules
+from outlast.bridge.model_step import ModelStep
+from outlast.loop import call
+from outlast.loop.activities import LoopActivities
+from outlast_functions import sweeper
+
+SYSTEMS = {
+    "Outlast": ours.Outlast,
+    "Outlast, unchained": ours.Unchained,
+    "DBOS": peers.Dbos,
+    "LangGraph": peers.LangGraph,
+    "LangGraph, delta": peers.LangGraphDelta,
+    "Plain Pydantic AI": peers.Plain,
+    "Floor": peers.Floor,
+}
+STORED = "SELECT coalesce(sum(pg_total_relation_size(relid)), 0)::bigint FROM pg_stat_user_tables"
+NEXT_TRANSACTION = "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint"
+
+
+def milliseconds(work, *arguments):
+    start = time.perf_counter()
+    result = work(*arguments)
+    assert not isinstance(result, list) or set(result) == {"done"}, result
+    return (time.perf_counter() - start) * 1000
+
+
+def turns(system, sql):
+    """Time, commits and bytes. Only a transaction that writes is given an id."""
+    system.set_up()
+    system.run(5)
+    sql("VACUUM")
+    stored, transaction, messages = sql(STORED), sql(NEXT_TRANSACTION), getattr(system, "messages", 0)
+    long = [milliseconds(system.run, 200)]
+    found = {
+        "commits": (sql(NEXT_TRANSACTION) - transaction) / 200,
+        "messages": (getattr(system, "messages", 0) - messages) / 200,
+    }
+    sql("VACUUM")
+    found["kib"] = (sql(STORED) - stored) / 1024
+    long += [milliseconds(system.run, 200) for _ in range(2)]
+    short = [milliseconds(system.run, 50) for _ in range(5)]
+    return found | {"ms_50": statistics.median(short) / 50, "ms_200": statistics.median(long) / 200}
+
+
+def concurrent(system, sql):
+    system.set_up()
+    system.run(5)
+    return {"runs_per_s": 100_000 / milliseconds(system.run, 5, 100)}
+
+
+def die(system, sql):
+    system.set_up()
+    os.environ["DIE"] = "1"
+    system.run(200)
+
+
+def resume(system, sql):
+    return {"resume_ms": milliseconds(lambda: [system.resume()])}
+
+
+def share(system, sql, lengths=(10, 200, 2000)):
+    """From one model call to the next, less the time inside the bridge: the median over a run's turns."""
+    inside, marks = [0.0], []
+
+    def timed(step):
+        @wraps(step)
+        async def timed_step(*arguments):
+            start = time.perf_counter()
+            if step is model_step:
+                marks.append(start - inside[0])
+            try:
+                return await step(*arguments)
+            finally:
+                inside[0] += time.perf_counter() - start
+
+        return timed_step
+
+    model_step = ModelStep.run
+    ModelStep.run, call.run_tool_step = timed(model_step), timed(call.run_tool_step)
+    system.set_up()
+    system.run(5)
+    found = {}
+    for length in lengths:
+        gaps = []
+        for _ in range(max(1, 200 // length)):
+            marks.clear()
+            found[f"seconds_{length}"] = milliseconds(system.run, length) / 1000
+            gaps += [later - earlier for earlier, later in itertools.pairwise(marks)]
+        found[f"share_{length}"] = statistics.median(gaps) * 1000
+    return found | {"peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+
+
+LOSE_WAKE_UPS = """
+UPDATE outlast.tasks SET sweep_at = now() WHERE run_id IN (SELECT id FROM outlast.runs ORDER BY id LIMIT 100)
+"""
+# Copies of the one real run that is waiting, under new ids.
+CLONE = """
+INSERT INTO outlast.{table}
+SELECT (json_populate_record(row, json_build_object('{id}', 'run_' || md5(n::text)))).*
+FROM outlast.{table} row, generate_series({start}, {stop}) n WHERE {id} = '{run}'
+"""
+
+
+def waiting(system, sql):
+    """A sweep that finds 100 lost wake-ups, and a page of approvals, among many runs that wait."""
+    system.harness = Harness()
+    system.harness.add(workload.make_agent(), policy=Rules(write="ask"))
+    system.worker.activities = LoopActivities(system.worker.engine, system.harness, None)
+    system.set_up()
+    system.run(1)
+    run, found, start = sql("SELECT id FROM outlast.runs"), {}, 2
+    for count in (1000, 100_000):
+        for table, id in (("runs", "id"), ("events", "run_id"), ("tasks", "run_id"), ("waits", "run_id")):
+            sql(CLONE.format(table=table, id=id, start=start, stop=count, run=run))
+        sql("VACUUM ANALYZE")
+        start, sweeps = count + 1, []
+        for _ in range(31):
+            sql(LOSE_WAKE_UPS)
+            sweeps.append(milliseconds(sweeper.handle, system.engine))
+        lists = [milliseconds(system.request, "GET", "/v1/approvals") for _ in range(31)]
+        found |= {f"sweep_{count}": statistics.median(sweeps), f"list_{count}": statistics.median(lists)}
+    return found
+
+
+def main(measure, system, url):
+    with psycopg.connect(url, autocommit=True) as connection:
+
+        def sql(statement):
+            cursor = connection.execute(statement)
+            return cursor.fetchone()[0] if cursor.description else None
+
+        print(json.dumps(globals()[measure](SYSTEMS[system](url), sql)), flush=True)
+    os._exit(0)  # the peers leave threads running
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,66 @@
+"""Outlast's real handlers in one process, with the queue in memory."""
+
+import gc
+import json
+from datetime import UTC, datetime
+
+from benchmarks.workload import NO_LIMITS, make_agent
+from outlast import Harness
+from outlast.api.resolver import Services
+from outlast.deployment import assemble
+from outlast.engine.worker import Worker
+from outlast.local.lambda_events import Context, http_event, sqs_event
+from outlast.local.memory import MemoryCloud
+from outlast.loop.activities import LoopActivities
+from outlast.loop.harness import manifest_of
+from outlast_functions import activity, api, migrate, sweeper, workflow
+
+KEY = "bench"
+
+
+class Outlast:
+    chain = True
+
+    def __init__(self, url):
+        self.harness, self.messages = Harness(), 0
+        self.harness.add(make_agent(), max_steps=10_000, max_request_bytes=64 << 20, usage_limits=NO_LIMITS)
+        self.cloud = MemoryCloud(lambda: datetime.now(UTC))
+        self.engine, ours, theirs = (assemble(lambda: url, self.cloud, self.cloud, self.cloud) for _ in range(3))
+        self.services = Services(theirs)
+        self.worker = Worker(ours, LoopActivities(ours, self.harness, None), lease_seconds=30, chain=self.chain)
+        gc.freeze()  # as the activity function does
+
+    def set_up(self):
+        migrate.handle(self.engine.database, manifest_of(self.harness), KEY)
+
+    def run(self, turns, runs=1):
+        started = [self.request("POST", "/v1/runs", {"kind": "bench", "input": str(turns)}) for _ in range(runs)]
+        self.drain()
+        return [self.request("GET", f"/v1/runs/{run['run_id']}")["output"] for run in started]
+
+    def resume(self):
+        """The lost worker's lease is taken to have ended."""
+        [task] = self.engine.database.all(
+            b"UPDATE outlast.tasks SET lease_until = now(), sweep_at = now() RETURNING run_id"
+        )
+        sweeper.handle(self.engine)
+        self.drain()
+        return self.request("GET", f"/v1/runs/{task['run_id']}")["output"]
+
+    def request(self, method, path, body=None):
+        event = http_event(method, path, "", {"authorization": f"Bearer {KEY}"}, json.dumps(body).encode())
+        reply = api.handle(self.services, event, Context())
+        assert reply["statusCode"] < 300, reply
+        return json.loads(reply["body"])
+
+    def drain(self):
+        while message := self.cloud.receive():
+            self.messages += 1
+            if message.queue == "workflow":
+                workflow.handle(self.engine, sqs_event([message.body]))
+            else:
+                activity.handle(self.worker, sqs_event([message.body]), Context())
+
+
+class Unchained(Outlast):
+    chain = False
