@@ -53,4 +53,4 @@ $(BIN)/uv:
 	PATH="$(CURDIR)/$(BIN):$$PATH" npm install --silent --no-save --no-audit --no-fund --prefix .venv/aws aws-cdk@2.1149.0
 	touch $@
 
-include localstack.mk
+include localstack.mk soak.mk

@@ -148,6 +148,12 @@ class LockedChange(Change):
         self.session = session
         self.now: datetime = row["now"]
 
+    def finish(self, task: Task) -> None:
+        """Checked now as well as at the save, so that no workflow is asked about a fenced worker's result."""
+        if not self.session.one(SQL["held_task"], run_id=task.run_id, name=task.name, attempt=task.attempt):
+            raise Refused
+        super().finish(task)
+
     def _undecided(self) -> list[Event]:
         rows = self.session.all(SQL["undecided_events"], run_id=self.run.id, decided=self._before.decided)
         return [Event(**row) for row in rows]
