@@ -43,6 +43,15 @@ def test_the_client_sample_approves_a_refund_under_the_sample_policy(app, deploy
     assert re.match("completed .*Refunded", capsys.readouterr().out)
 
 
+def test_the_conversation_sample_continues_a_thread_and_forks_it(app, deploy, monkeypatch):
+    deployment = deploy(app.support)
+    monkeypatch.setattr(outlast, "Client", lambda: deployment.client, raising=False)
+    with app.support.override(model=TestModel(call_tools=[])):
+        sample = run_sample("docs/conversations.md")
+
+    assert [len(deployment.client.messages(run.run_id)) for run in (sample.second, sample.retry)] == [4, 4]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -8,15 +8,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from outlast.async_client import AsyncClient
     from outlast.client import ApiError, Client
     from outlast.loop.context import RunInfo, current_call
     from outlast.loop.harness import Harness
     from outlast.loop.policy import Deny, Rules, ToolCall
-    from outlast.wire import Approval, Event, Run
+    from outlast.wire import Approval, Event, Run, RunNotCompleted
 
 _HOMES = {
     "ApiError": "client",
     "Approval": "wire",
+    "AsyncClient": "async_client",
     "Client": "client",
     "Deny": "loop.policy",
     "Event": "wire",
@@ -24,12 +26,14 @@ _HOMES = {
     "Rules": "loop.policy",
     "Run": "wire",
     "RunInfo": "loop.context",
+    "RunNotCompleted": "wire",
     "ToolCall": "loop.policy",
     "current_call": "loop.context",
 }
 __all__ = [
     "ApiError",
     "Approval",
+    "AsyncClient",
     "Client",
     "Deny",
     "Event",
@@ -37,6 +41,7 @@ __all__ = [
     "Rules",
     "Run",
     "RunInfo",
+    "RunNotCompleted",
     "ToolCall",
     "current_call",
 ]

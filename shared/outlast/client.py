@@ -4,14 +4,17 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
 from typing import Any, Self
 from urllib.parse import quote
 
 import httpx2
+from pydantic_core import to_jsonable_python
 
-from outlast.wire import Approval, Event, Key, NewKey, Role, Run, RunSummary, Status
+from outlast.wire import Approval, Event, EventPage, EventsLink, Key, NewKey, Role, Run, RunSummary, Status, Steered
+
+Input = str | Sequence[object]  # or a list of text and Pydantic AI's files, such as `BinaryContent`
 
 DEFAULT_URL = "http://127.0.0.1:8787"
 MAX_WAIT_SECONDS = 25
@@ -58,11 +61,27 @@ class Client:
             transport=transport,
         )
 
-    def start(self, kind: str, input: str, *, idempotency_key: str | None = None, **settings: Any) -> Run:
-        """Start a run. `settings` are the other fields of `POST /v1/runs`."""
-        headers = {"idempotency-key": idempotency_key or secrets.token_hex(16)}  # makes our own retries safe
-        body = {"kind": kind, "input": input, **settings}
-        return Run(**self._request("POST", "/v1/runs", json=body, headers=headers))
+    def start(self, /, kind: str, input: Input, *, idempotency_key: str | None = None, **settings: Any) -> Run:
+        """Start a run. `settings` are the other fields of `POST /v1/runs`, such as `thread_id`."""
+        return self._start("/v1/runs", {"kind": kind, "input": input, **settings}, idempotency_key)
+
+    def fork(
+        self,
+        /,
+        run_id: str,
+        input: Input | None = None,
+        *,
+        turn: int | None = None,
+        idempotency_key: str | None = None,
+        **settings: Any,
+    ) -> Run:
+        """Start a new thread from a copy of the run's conversation: all of it, or what came before `turn`."""
+        return self._start(_run_path(run_id) + "/fork", {"input": input, "turn": turn, **settings}, idempotency_key)
+
+    def steer(self, run_id: str, input: str, input_id: str | None = None) -> str:
+        """Add to what the user has said, before the run's next model call. Returns the input's id."""
+        body = {"input": input, "input_id": input_id or secrets.token_hex(16)}
+        return Steered(**self._request("POST", _run_path(run_id) + "/steer", json=body)).input_id
 
     def get(self, run_id: str) -> Run:
         return Run(**self._request("GET", _run_path(run_id)))
@@ -82,10 +101,18 @@ class Client:
         return Run(**self._request("POST", _run_path(run_id) + "/cancel"))
 
     def runs(
-        self, *, kind: str | None = None, status: Status | None = None, tenant: str | None = None
+        self,
+        *,
+        kind: str | None = None,
+        status: Status | None = None,
+        tenant: str | None = None,
+        thread_id: str | None = None,
     ) -> Iterator[RunSummary]:
         """Newest first."""
-        return (RunSummary(**run) for run in self._pages("/v1/runs", kind=kind, status=status, tenant=tenant))
+        return (
+            RunSummary(**run)
+            for run in self._pages("/v1/runs", kind=kind, status=status, tenant=tenant, thread_id=thread_id)
+        )
 
     def messages(self, run_id: str) -> list[dict[str, Any]]:
         """The conversation, as JSON that `pydantic_ai.ModelMessagesTypeAdapter` reads."""
@@ -97,6 +124,24 @@ class Client:
         while page := self._request("GET", path, params={"after": after, "wait": wait})["events"]:
             yield from (Event(**event) for event in page)
             after, wait = page[-1]["sequence"], 0
+
+    def stream(self, run_id: str, cursor: str | None = None) -> Iterator[Event]:
+        """The events and the live text after an item's `cursor`, until the run has ended or is suspended."""
+        params = {"cursor": cursor or "0.0.0.0", "wait": MAX_WAIT_SECONDS}
+        while True:
+            page = EventPage(**self._request("GET", _run_path(run_id) + "/events", params=params))
+            yield from page.events
+            if page.events:
+                params["cursor"] = page.events[-1].cursor
+            elif page.status != "running":
+                return
+
+    def events_link(self, run_id: str) -> str:
+        """A URL, good for an hour, at which a browser's `EventSource` can follow this run with no key."""
+        return (
+            str(self._http.base_url).rstrip("/")
+            + EventsLink(**self._request("POST", _run_path(run_id) + "/links")).href
+        )
 
     def approvals(self, *, run_id: str | None = None, tenant: str | None = None) -> Iterator[Approval]:
         """The open approvals, oldest run first."""
@@ -111,6 +156,10 @@ class Client:
 
     def reject(self, run_id: str, signal: str, reason: str = "") -> None:
         self._signal(run_id, signal, {"decision": "reject", "reason": reason})
+
+    def answer(self, run_id: str, signal: str, result: object = None, *, error: str | None = None) -> None:
+        """Give one of a run's `deferred` calls its result, or an error for the model to read."""
+        self._signal(run_id, signal, {"result": to_jsonable_python(result)} if error is None else {"error": error})
 
     def create_key(self, role: Role, *, name: str = "", tenant: str | None = None) -> NewKey:
         body = {"role": role, "name": name, "tenant": tenant}
@@ -130,6 +179,10 @@ class Client:
 
     def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
         self.close()
+
+    def _start(self, path: str, body: dict[str, Any], idempotency_key: str | None) -> Run:
+        headers = {"idempotency-key": idempotency_key or secrets.token_hex(16)}  # makes our own retries safe
+        return Run(**self._request("POST", path, json=to_jsonable_python(body, bytes_mode="base64"), headers=headers))
 
     def _signal(self, run_id: str, signal: str, body: dict[str, Any]) -> None:
         self._request("POST", f"{_run_path(run_id)}/signals/{quote(signal, safe=':')}", json=body)

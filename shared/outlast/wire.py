@@ -1,9 +1,12 @@
 """What the HTTP API replies with. Readers ignore fields that they do not know."""
 
 from datetime import datetime
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic_core import to_json
+
+T = TypeVar("T")
 
 Role: TypeAlias = Literal["reader", "caller", "approver", "operator"]
 Status: TypeAlias = Literal["running", "suspended", "completed", "stopped", "failed", "cancelled"]
@@ -52,6 +55,23 @@ class Run(RunSummary):
     output: Any
     failure: Failure | None
     approvals: list[Approval]
+    deferred: list[Approval] = Field(description="The calls that await a client's result.")
+
+    def raise_for_status(self) -> None:
+        """Raises `RunNotCompleted` unless the run completed."""
+        if self.status != "completed":
+            raise RunNotCompleted(self)
+
+    def output_or_raise(self, output_type: type[T]) -> T:
+        self.raise_for_status()
+        return TypeAdapter(output_type).validate_json(to_json(self.output))
+
+
+class RunNotCompleted(Exception):
+    def __init__(self, run: Run) -> None:
+        why = run.failure.message if run.failure else run.stop
+        super().__init__(f"Run {run.run_id} is {run.status}" + (f": {why}" if why else "."))
+        self.run = run
 
 
 class Event(BaseModel):
@@ -60,6 +80,7 @@ class Event(BaseModel):
     sequence: int
     type: str
     at: datetime
+    cursor: str = Field(description="To go on from just after this item.")
 
 
 class Key(BaseModel):
@@ -79,6 +100,11 @@ class Decided(BaseModel):
     run_id: str
     signal: str
     decision: str
+
+
+class Steered(BaseModel):
+    run_id: str
+    input_id: str
 
 
 class Page(BaseModel):
@@ -103,6 +129,12 @@ class KeyPage(Page):
 
 class EventPage(BaseModel):
     events: list[Event]
+    status: Status
+
+
+class EventsLink(BaseModel):
+    href: str
+    expires_at: datetime
 
 
 class Health(BaseModel):

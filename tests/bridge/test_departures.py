@@ -31,13 +31,13 @@ def test_a_users_handler_cannot_approve_in_place_of_a_person(deploy, handler):
 @pytest.mark.parametrize(
     ("error", "text"), [(CallDeferred(), "cannot run deferred tool calls"), (KeyError("order"), "KeyError: 'order'")]
 )
-def test_a_tool_that_defers_or_raises_gives_an_error_result(deploy, error, text):
+def test_a_tool_that_raises_or_may_not_defer_gives_an_error_result(deploy, error, text):
     async def work() -> None:
         raise error
 
     script = Script(call("work"))
 
-    assert run(deploy(script.agent(tools=[work]))).output == "done"
+    assert run(deploy(script.agent(tools=[work]), deferred_tools_supported=False)).output == "done"
     [result] = script.results
     assert result.outcome == "failed"
     assert text in result.content

@@ -48,7 +48,7 @@ class Toy:
         if event.type != "run_started":
             return {}, [End("completed")]
         wait = event.data["wait"]
-        return {}, [OpenWait("go", 1, wait) if wait else StartActivity("work", "work", "tool", 3)]
+        return {}, [OpenWait("go", "toy", 1, wait) if wait else StartActivity("work", "work", "tool", 3)]
 
     def start(self, *, wait=0, decide=True):
         run = runs.start(self.engine, runs.NewRun("toy", "toy", None, {"wait": wait}, {}))

@@ -23,7 +23,8 @@ class Story:
         self.events = history.read(engine, run.id, 0, run.sequence)
         transcript = Transcripts(engine).of(run)
         self.messages = transcript.closed(run)
-        self.tag, self.rounds = json.loads(transcript.task["input"])
+        self.input = transcript.task["input"]
+        self.tag, self.rounds = json.loads(self.input)
         self.journal = journals[self.tag]
         self.executions = defaultdict(list)
         for entry in sorted(self.noted("model", "tool"), key=lambda entry: entry["claimed"]):
@@ -85,7 +86,7 @@ def a_run_ends_for_a_reason(story):
         cause = story.events[story.run.result - 1].data
         require(cause.get("code") == "model_unavailable" or cause.get("task") == "model", cause)
     elif status == "completed":
-        require(len(story.parts("text")) == len(story.rounds) + 1)
+        require(0 <= len(story.parts("text")) - len(story.rounds) - 1 <= len(story.of_type("steered")))
     else:
         require(status == "cancelled" and story.noted("cancelled"), status)
     require(all(entry["status"] == status for entry in story.noted("cancelled")), "a cancel's reply was overturned")
@@ -164,3 +165,10 @@ def no_task_is_left(story):
 def every_call_has_one_result(story):
     calls, results = ([part["tool_call_id"] for part in story.parts(kind)] for kind in ("tool-call", "tool-return"))
     require(calls == results, calls, results)
+
+
+@invariant
+def an_acknowledged_steer_is_in_the_messages_once_and_is_answered(story):
+    steers = sorted(part["content"] for part in story.parts("user-prompt") if part["content"] != story.input)
+    require(steers == sorted({entry["input"] for entry in story.noted("steered")}), steers)
+    require(story.run.status != "completed" or story.messages[-1]["kind"] == "response")

@@ -5,7 +5,14 @@ from datetime import timedelta
 from tests.faults import agent
 from tests.faults.invariants import require
 
-RACES = ("decision won", "decision lost to a decision", "decision lost to a deadline or an end", "cancel won")
+RACES = (
+    "decision won",
+    "decision lost to a decision",
+    "decision lost to a deadline or an end",
+    "cancel won",
+    "steer taken",
+    "steer too late",
+)
 
 
 def post(world, path, body, then, **headers):
@@ -24,6 +31,7 @@ def post(world, path, body, then, **headers):
 def an_agent_with_approvers(world, tag):
     rng, seen = world.rng, set()
     cancels = rng.random() < 0.25
+    steers = rng.choice(([], [], ["left"], ["left", "right", "left"]))
 
     def note(what, **facts):
         world.journal.append({"what": what, "tag": tag, **facts})
@@ -37,6 +45,8 @@ def an_agent_with_approvers(world, tag):
         if cancels and "cancel" not in seen and rng.random() < 0.15:
             seen.add("cancel")
             world.after(0, cancel, run_id)
+        if steers and rng.random() < 0.1:
+            world.after(0, steer, run_id, steers.pop())
         query = b"SELECT signal, deadline FROM outlast.waits WHERE run_id = %(id)s ORDER BY signal"
         for wait in world.simulator.database.all(query, id=run_id):
             if wait["signal"] not in seen:
@@ -56,6 +66,15 @@ def an_agent_with_approvers(world, tag):
 
         note("offered", signal=signal, decision=decision)
         post(world, f"/v1/runs/{run_id}/signals/{signal}", decision, answered)
+
+    def steer(run_id, input):
+        def answered(status, reply):
+            require(status in (200, 409), reply)
+            if status == 200:
+                note("steered", input=input)
+            world.counts["steer taken" if status == 200 else "steer too late"] += 1
+
+        post(world, f"/v1/runs/{run_id}/steer", {"input": input, "input_id": input}, answered)
 
     def cancel(run_id):
         def answered(status, run):

@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from pydantic_ai import Agent, ModelResponse, TextPart, ToolCallPart
+from pydantic_ai import Agent, CallDeferred, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
 from outlast import Harness, Rules, current_call
@@ -25,7 +25,7 @@ def is_held(tag, what):
 
 
 async def respond(messages, info):
-    tag, tool = messages[0].parts[-1].content.split()[:2]
+    tag, tool = messages[0].parts[0].content.split()[:2]
     turn = "ask" if len(messages) == 1 else "answer"
     note(tag, turn)
     while is_held(tag, turn):
@@ -46,6 +46,11 @@ def work(tag: str) -> str:
     while is_held(tag, "work"):
         time.sleep(0.02)
     return f"worked on {tag}"
+
+
+@agent.tool_plain
+def defer(tag: str) -> str:
+    raise CallDeferred
 
 
 @agent.tool_plain

@@ -132,3 +132,25 @@ def test_an_unreachable_url_says_what_to_start(project):
         line = error_line(project.outlast("runs", OUTLAST_URL=url))
     assert f"Could not reach {url}" in line
     assert "Start `outlast dev`" in line
+
+
+def test_a_run_is_steered_continued_with_a_file_and_forked(dev, cli, tag, tmp_path):
+    waiting = dev.client.wait(dev.client.start("support", f"{tag} refund", thread_id=tag).run_id)
+    assert cli("runs", "steer", waiting.run_id, "Be kind.", "--input-id", "1", "--json")["input_id"] == "1"
+    dev.client.cancel(waiting.run_id)
+    (tmp_path / "photo.png").write_bytes(b"\xff\x00")
+
+    second = cli("run", "support", "See this.", "--thread", tag, "--attach", str(tmp_path / "photo.png"), "--json")
+    fork = cli("runs", "fork", second["run_id"], "--turn", "0", "--json")
+
+    assert [run["run_id"] for run in cli("runs", "--thread", tag, "--json")] == [second["run_id"], waiting.run_id]
+    *_, steer, prompt = dev.client.messages(fork["run_id"])[-2]["parts"]
+    assert (steer["content"], prompt["content"][1]["data"]) == ("Be kind.", "_wA=")
+
+
+def test_run_stops_at_a_client_tool_which_is_then_answered(dev, cli, tag):
+    done = dev.outlast("run", "support", f"{tag} defer", "--json")
+    [pending] = json.loads(done.stdout)["deferred"]
+    cli("runs", "answer", pending["run_id"], pending["signal"], "by hand")
+
+    assert (done.returncode, dev.client.wait(pending["run_id"]).output) == (3, "by hand")

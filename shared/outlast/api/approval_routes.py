@@ -6,12 +6,13 @@ from aws_lambda_powertools.event_handler.openapi.params import Query
 
 from outlast import wire
 from outlast.api import views
-from outlast.api.bodies import MAX_SIGNAL_BYTES, Decision
+from outlast.api.bodies import MAX_SIGNAL_BYTES, Signal
 from outlast.api.decisions import decide
 from outlast.api.paging import Limit, Name
 from outlast.api.problems import Problem, Reply, reply
-from outlast.api.resolver import app, request
+from outlast.api.resolver import app, request, require_role
 from outlast.engine import waits
+from outlast.loop.state import APPROVAL
 
 
 @app.endpoint("GET /v1/approvals", "reader", wire.ApprovalPage)
@@ -25,6 +26,7 @@ def list_approvals(
     after_request, _, after_run = (cursor or "0.").partition(".")
     found = waits.oldest_open(
         request.engine,
+        APPROVAL,
         tenant=request.tenant(tenant),
         run_id=run_id,
         after=(after_run, int(after_request)),
@@ -35,10 +37,12 @@ def list_approvals(
     return reply(wire.ApprovalPage(approvals=page, next_cursor=f"{last.request}.{last.run_id}" if last else None))
 
 
-@app.endpoint("POST /v1/runs/<run_id>/signals/<signal>", "approver", wire.Decided, max_body=MAX_SIGNAL_BYTES)
-def send_signal(run_id: str, signal: str, decision: Decision) -> Reply:
-    """Approve, edit or reject a call"""
+@app.endpoint("POST /v1/runs/<run_id>/signals/<signal>", "caller", wire.Decided, max_body=MAX_SIGNAL_BYTES)
+def send_signal(run_id: str, signal: str, answer: Signal) -> Reply:
+    """Answer a client tool's call or, with the role `approver`, approve, edit or reject a call"""
     wait = waits.find(request.engine, request.run(run_id).id, signal)
     if wait is None:
         raise Problem(404, "signal_not_found", f"Run {run_id} has never waited on {signal}.")
-    return reply(decide(request.engine, wait, decision, by=request.key.id))
+    if wait.type == APPROVAL:
+        require_role(request.key, "approver")
+    return reply(decide(request.engine, wait, answer, by=request.key.id))

@@ -18,22 +18,20 @@ MAX_DEPTH = 64
 
 # Ids and names reach SQL and logs, so they are plain.
 PLAIN = r"^[A-Za-z0-9._:@+-]{1,128}$"
-Tenant = Annotated[str, Field(pattern=PLAIN)]
+Plain = Annotated[str, Field(pattern=PLAIN)]
 
 
 class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class StartRun(_Body):
-    kind: str = Field(description="The agent's name.")
-    input: str = Field(min_length=1)
-    system: str | None = Field(None, description="Further instructions. The agent must allow them.")
-    history: list[Json] | None = Field(None, description="Earlier messages. The agent must allow them.")
-    session: str | None = Field(None, max_length=1024)
-    tenant: Tenant | None = Field(None, description="Ignored when the key has a tenant.")
-    context: Json | None = Field(None, description="For the agent's `deps` factory.")
+Input = Annotated[
+    Annotated[str, Field(min_length=1)] | Annotated[list[str | Json], Field(min_length=1)],
+    Field(description="Text, or a list of text and files in Pydantic AI's JSON."),
+]
 
+
+class _RunSettings(_Body):
     max_steps: Count | None = None
     max_total_tokens: Positive | None = None
     max_output_tokens: Positive | None = None
@@ -41,27 +39,70 @@ class StartRun(_Body):
     max_request_bytes: Count | None = None
     read_only: bool | None = None
     loop_guard: bool | None = None
+    stream: bool | None = Field(None, description="Show each turn's text while it is being written.")
 
 
-class Decision(_Body):
-    decision: Literal["approve", "edit", "reject"]
-    arguments: Json | None = Field(None, description="With `edit` only: all of the call's arguments.")
-    reason: str | None = Field(None, description="With `reject` only. The model reads it.")
+class StartRun(_RunSettings):
+    kind: str = Field(description="The agent's name.")
+    input: Input
+    thread_id: Plain | None = Field(None, description="Continues that thread, or begins one with that id.")
+    system: str | None = Field(None, description="Further instructions. The agent must allow them.")
+    history: list[Json] | None = Field(None, description="Earlier messages. The agent must allow them.")
+    session: str | None = Field(None, max_length=1024)
+    tenant: Plain | None = Field(None, description="Ignored when the key has a tenant.")
+    context: Json | None = Field(None, description="For the agent's `deps` factory.")
+
+
+class ForkRun(_RunSettings):
+    turn: Count | None = Field(None, description="The model call, from 0, to make anew. Without it, the end.")
+    input: Input | None = None
+    thread_id: Plain | None = Field(None, description="Of the new thread.")
 
     @model_validator(mode="after")
-    def _fields_fit_the_decision(self) -> Self:
+    def _has_something_to_ask(self) -> Self:
+        if self.turn is None and self.input is None:
+            raise ValueError("a fork needs a `turn`, an `input` or both")
+        return self
+
+
+class Steer(_Body):
+    input: str = Field(min_length=1)
+    input_id: Plain | None = Field(None, description="A repeat of an id changes nothing.")
+
+
+class Signal(_Body):
+    """A decision on an approval, or a client tool's `result` or `error`."""
+
+    decision: Literal["approve", "edit", "reject"] | None = None
+    arguments: Json | None = Field(None, description="With `edit` only: all of the call's arguments.")
+    reason: str | None = Field(None, description="With `reject` only. The model reads it.")
+    result: Any = None
+    error: str | None = None
+
+    @model_validator(mode="after")
+    def _fields_fit_together(self) -> Self:
+        if [self.decision is not None, "result" in self.model_fields_set, self.error is not None].count(True) != 1:
+            raise ValueError("send one of `decision`, `result` and `error`")
         if (self.arguments is None) == (self.decision == "edit"):
             raise ValueError("`arguments` must come with `edit`, and with nothing else")
         if self.reason and self.decision != "reject":
             raise ValueError("`reason` comes only with `reject`")
-        self.reason = self.reason or None
         return self
+
+    @property
+    def name(self) -> str:
+        return self.decision or ("result" if self.error is None else "error")
+
+    def stored(self) -> Json:
+        if self.decision:
+            return self.model_dump(exclude_none=True, exclude=None if self.reason else {"reason"})
+        return {self.name: getattr(self, self.name)}
 
 
 class CreateKey(_Body):
     role: Role
     name: str = Field("", max_length=128, pattern=r"^[^\x00-\x1f]*$")
-    tenant: Tenant | None = Field(None, description="Ignored when the key has a tenant.")
+    tenant: Plain | None = Field(None, description="Ignored when the key has a tenant.")
 
 
 def read_body(event: Json, limit: int) -> bytes:

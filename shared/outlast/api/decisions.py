@@ -1,29 +1,33 @@
-"""Take a person's decision on a gated call, from a key or from a link."""
+"""Take a person's decision on a gated call, or a client's result."""
 
 from outlast import wire
-from outlast.api.bodies import Decision
+from outlast.api.bodies import Signal
 from outlast.api.problems import Problem
 from outlast.engine import waits
 from outlast.engine.core import Engine
 from outlast.engine.workflow import Json
+from outlast.loop.state import APPROVAL
 
 
-def decide(engine: Engine, wait: waits.Wait, decision: Decision, by: str) -> wire.Decided:
-    answer = decision.model_dump(exclude_none=True)
+def decide(engine: Engine, wait: waits.Wait, signal: Signal, by: str) -> wire.Decided:
+    if (wait.type == APPROVAL) != bool(signal.decision):
+        wanted = "a `decision`" if wait.type == APPROVAL else "a `result` or an `error`"
+        raise Problem(422, "wrong_kind_of_answer", f"This signal takes {wanted}.")
+    answer = signal.stored()
     if not wait.closed_as:
-        if decision.arguments is not None and not wait.overdue:
-            _check_arguments(decision.arguments, engine.codec.decode(wait.question))
-        wait = waits.answer(engine, wait, {"decision": decision.decision, "by": by}, answer)
+        if signal.arguments is not None and not wait.overdue:
+            _check_arguments(signal.arguments, engine.codec.decode(wait.question))
+        wait = waits.answer(engine, wait, {"decision": signal.name, "by": by}, answer)
     if wait.closed_as != "wait_answered" or not wait.answer:
-        raise Problem(409, "wait_closed", f"This decision came too late: {why_closed(engine, wait)}.")
+        raise Problem(409, "wait_closed", f"This answer came too late: {why_closed(engine, wait)}.")
     if engine.codec.decode(wait.answer) != answer:
-        raise Problem(409, "already_decided", f"This decision changed nothing: {why_closed(engine, wait)}.")
-    return wire.Decided(run_id=wait.run_id, signal=wait.signal, decision=decision.decision)
+        raise Problem(409, "already_decided", f"This answer changed nothing: {why_closed(engine, wait)}.")
+    return wire.Decided(run_id=wait.run_id, signal=wait.signal, decision=signal.name)
 
 
 def why_closed(engine: Engine, wait: waits.Wait) -> str:
     if wait.closed_as == "wait_answered" and wait.answer:
-        return f"the call was already decided ({engine.codec.decode(wait.answer)['decision']})"
+        return f"the call was already decided ({engine.codec.decode(wait.answer).get('decision', 'answered')})"
     return "the run has ended" if wait.closed_as == "run_ended" else "the deadline has passed"
 
 

@@ -8,7 +8,7 @@ from aws_lambda_powertools.event_handler.openapi.params import Query
 from pydantic import ValidationError
 
 from outlast import wire
-from outlast.api.bodies import MAX_SIGNAL_BYTES, Decision, parse_json, read_body
+from outlast.api.bodies import MAX_SIGNAL_BYTES, Signal, parse_json, read_body
 from outlast.api.decisions import decide, why_closed
 from outlast.api.link_page import approval_page, notice_page
 from outlast.api.problems import Problem, Reply, invalid, reply
@@ -34,7 +34,7 @@ def show_link(run_id: str, signal: str, token: Token = "") -> Reply:
 
 
 @app.endpoint("POST /v1/links/<run_id>/<signal>", None, wire.Decided, max_body=MAX_SIGNAL_BYTES)
-def decide_by_link(run_id: str, signal: str, decision: Decision, token: Token = "") -> Reply:
+def decide_by_link(run_id: str, signal: str, decision: Signal, token: Token = "") -> Reply:
     """Approve, edit or reject a call"""
     wait, _ = _open_link(run_id, signal, token)
     return reply(decide(request.engine, wait, decision, by="link"))
@@ -53,12 +53,12 @@ def decide_by_form(run_id: str, signal: str, token: Token = "") -> Reply:
     return notice_page(f"Your decision is recorded: {decided.decision}.")
 
 
-def _decision(form: dict[str, str]) -> Decision:
+def _decision(form: dict[str, str]) -> Signal:
     fields: Json = {**form}
     if "arguments" in form:
         fields["arguments"] = parse_json(form["arguments"].encode())
     try:
-        return Decision.model_validate(fields)
+        return Signal.model_validate(fields)
     except ValidationError as error:
         raise invalid(error.errors()) from None
 

@@ -19,6 +19,7 @@ Limit = Annotated[int, Query(ge=1, le=500)]
 Wait = Annotated[
     float, Query(ge=0, allow_inf_nan=False, description=f"Seconds; more than {MAX_WAIT_SECONDS} counts as that.")
 ]
+Position = Annotated[int, Query(ge=0, le=999_999_999)]
 Name = Annotated[str | None, Query(pattern=PLAIN)]
 
 

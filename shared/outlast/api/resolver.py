@@ -152,9 +152,13 @@ def _authenticate(needed: Role) -> Key:
     key = store.find_key(request.engine.database, secret)
     if key is None:
         raise Problem(401, "unknown_key", "This API key is unknown or was revoked.")
+    require_role(key, needed)
+    return key
+
+
+def require_role(key: Key, needed: Role) -> None:
     if ROLES.index(key.role) < ROLES.index(needed):
         raise Problem(403, "role_too_low", f"This needs the role `{needed}`; the key has `{key.role}`.")
-    return key
 
 
 def _as_problem(error: Exception) -> Response[str]:

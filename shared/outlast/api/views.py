@@ -7,6 +7,7 @@ from outlast.engine.core import Engine
 from outlast.engine.rows import Run, StoredEvent
 from outlast.engine.workflow import Json
 from outlast.loop.approvals import as_approval
+from outlast.loop.state import APPROVAL, RESULT
 
 MAX_LISTED_APPROVALS = 500
 _LOST = {"code": "worker_lost", "message": "The worker was lost in every attempt at a model call."}
@@ -14,11 +15,13 @@ _LOST = {"code": "worker_lost", "message": "The worker was lost in every attempt
 # What an event shows of its payload. Nothing else leaves: a payload may hold a link's token.
 _SHOWN = {
     "approval_requested": ("tool", "arguments"),
+    "result_requested": ("tool", "arguments"),
     "wait_answered": ("arguments", "reason"),
+    "steered": ("input",),
     "turn_failed": ("failure",),
     "tool_failed": ("failure",),
 }
-_INTERNAL = ("digest", "jitter", "room", "calls", "final", "request")
+_INTERNAL = ("digest", "jitter", "room", "calls", "final", "request", "reply_at")
 
 
 def summary(run: Run) -> Json:
@@ -44,16 +47,21 @@ def summary(run: Run) -> Json:
 
 def whole(engine: Engine, run: Run) -> wire.Run:
     result = (history.payload_of(engine, run.id, run.result) if run.result else None) or {}
-    open_waits = (
-        []
-        if run.ended_at
-        else waits.oldest_open(engine, tenant=None, run_id=run.id, after=("", 0), limit=MAX_LISTED_APPROVALS)
-    )
+
+    def waiting(type: str) -> list[wire.Approval]:
+        if run.ended_at:
+            return []
+        return approvals(
+            engine,
+            waits.oldest_open(engine, type, tenant=None, run_id=run.id, after=("", 0), limit=MAX_LISTED_APPROVALS),
+        )
+
     return wire.Run(
         **summary(run),
         output=result.get("output"),
         failure=result.get("failure", _LOST) if run.status == "failed" else None,
-        approvals=approvals(engine, open_waits),
+        approvals=waiting(APPROVAL),
+        deferred=waiting(RESULT),
     )
 
 
@@ -61,9 +69,15 @@ def approvals(engine: Engine, open_waits: list[waits.Wait]) -> list[wire.Approva
     return fitting(as_approval(wait, engine.codec.decode(wait.question)) for wait in open_waits)
 
 
-def event(engine: Engine, stored: StoredEvent) -> wire.Event:
+def event(engine: Engine, stored: StoredEvent, cursor: str) -> wire.Event:
     fields = {name: value for name, value in stored.data.items() if name not in _INTERNAL}
     if stored.payload and (shown := _SHOWN.get(stored.type)):
         payload = engine.codec.decode(stored.payload)
         fields |= {name: payload[name] for name in shown if name in payload}
-    return wire.Event(sequence=stored.sequence, type=stored.type, at=stored.at, **fields)
+    if stored.payload and "reply_at" in stored.data:
+        entry = engine.codec.decode(stored.payload)
+        replies = entry["messages"][stored.data["reply_at"] - entry["keep"] :][:1]
+        fields["text"] = "".join(
+            part["content"] for reply in replies for part in reply["parts"] if part["part_kind"] == "text"
+        )
+    return wire.Event(sequence=stored.sequence, type=stored.type, at=stored.at, cursor=cursor, **fields)

@@ -1,7 +1,6 @@
 """Pydantic AI's messages to JSON and back."""
 
 import json
-import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -10,8 +9,6 @@ from pydantic_ai.messages import (
     ModelMessagesTypeAdapter,
     ModelRequest,
     ModelRequestPart,
-    repair_messages,
-    sanitize_messages,
 )
 from pydantic_core import to_jsonable_python
 
@@ -45,9 +42,3 @@ def jsonable(value: object) -> Any:
 
 def json_size(value: object) -> int:
     return len(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace"))
-
-
-def import_history(history: Sequence[Json]) -> list[ModelMessage]:
-    """A caller's history, less what could speak for the system, with a result for every call so none runs."""
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # dropping those is the point
-        return sanitize_messages(repair_messages(load(history)))

@@ -43,6 +43,7 @@ class Turn:
     output: Json | None = None  # {"value": ...} once the run has its output
     capped: bool = False  # the response was cut off at the output cap
     over_usage_limit: bool = False
+    steers: int = 0  # how many of them its request carried
 
 
 @dataclass
@@ -51,6 +52,7 @@ class ModelStep:
     transcript: Sequence[Json] = ()
     carry: Json | None = None  # None in the first step
     results: RoundResults = field(default_factory=RoundResults)
+    steers: Sequence[Json] = ()  # parts to add to the request
     last_attempt: bool = True
     usage: RunUsage = field(default_factory=RunUsage)  # the run's, so far
     _usage_before: RunUsage | None = None
@@ -79,6 +81,8 @@ class ModelStep:
             raise passing
         if run.result:  # only now: `after_run` may change the output, and `on_run_error` may supply one
             turn.output = {"value": codec.jsonable(run.result.output)}
+            # A steer may yet come, and the run go on with a request that holds only that.
+            turn.carry = replace(Carry.of(run, copy(self.usage)), next_request=ModelRequest([])).dump()
         now = self.gate.warm.dump(run.all_messages())
         turn.keep = next(
             (
@@ -97,6 +101,9 @@ class ModelStep:
         )
         usage_before_request = copy(self.usage)
         if isinstance(node, ModelRequestNode):
+            if self.steers:
+                node.request.parts = [*node.request.parts, *codec.load_parts(self.steers)]
+                turn.steers = len(self.steers)
             node = await run.next(node)
         output_parts = []
         if isinstance(node, CallToolsNode):
@@ -130,20 +137,17 @@ class ModelStep:
 
     async def _begin(self, opening: Opening, run: Run) -> Node:
         self._usage_before = copy(self.usage)
-        first = run.next_node
-        assert not isinstance(first, End)
-        node = await run.next(first)
-        history = run.all_messages()
-        if opening.history and history and isinstance(node, ModelRequestNode):
-            # Imported history has lost its system prompt, and Pydantic AI adds one only to an empty history.
-            parts = await opening.agent.system_prompt_parts(
-                deps=opening.deps, message_history=history, prompt=opening.prompt
-            )
+        if history := run.all_messages():
+            # An imported history has lost its system prompt, and Pydantic AI adds one only to an empty history.
+            prompt = run.ctx.deps.prompt
+            parts = await opening.agent.system_prompt_parts(deps=opening.deps, message_history=history, prompt=prompt)
             if isinstance(history[0], ModelRequest):
                 history[0] = replace(history[0], parts=[*parts, *history[0].parts])
             elif parts:
                 history.insert(0, ModelRequest(parts))
-        return node
+        first = run.next_node
+        assert not isinstance(first, End)
+        return await run.next(first)
 
     async def _resume(self, opening: Opening, run: Run, carry: Carry) -> Node:
         history = self.gate.warm.load(self.transcript)

@@ -10,11 +10,8 @@ from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, HandleDeferredToolCalls
 
 from outlast.bridge.carry import Run
-from outlast.bridge.messages import Json, import_history
-
-
-class InvalidHistory(ValueError):
-    pass
+from outlast.bridge.importing import import_earlier, import_history, import_prompt
+from outlast.bridge.messages import Json
 
 
 @dataclass
@@ -22,12 +19,14 @@ class Gate(AbstractCapability[Any]):
     """Our capability in a step. It is outermost, so none of the user's can approve a call before it."""
 
     hidden_tools: frozenset[str] = frozenset()
+    can_defer: bool = True
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="outermost", wraps=[HandleDeferredToolCalls])
 
     async def prepare_tools(self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]) -> list[ToolDefinition]:
-        return [tool for tool in tool_defs if tool.name not in self.hidden_tools]
+        shown = (tool for tool in tool_defs if tool.name not in self.hidden_tools)
+        return [tool for tool in shown if self.can_defer or tool.kind != "external"]
 
 
 @dataclass(frozen=True)
@@ -35,24 +34,23 @@ class Opening:
     """What `agent.run` would be called with. Every step opens on it, then skips ahead."""
 
     agent: AbstractAgent[Any, Any]
-    prompt: str
+    prompt: str | list[Any] | None
     run_id: str
     conversation_id: str
     deps: Any = None
-    history: Sequence[Json] = ()
+    history: Sequence[Json] = ()  # a caller's
+    earlier: Sequence[Json] = ()  # another run's
     instructions: str | None = None
     usage_limits: UsageLimits = field(default_factory=UsageLimits)
     hidden_tools: frozenset[str] = frozenset()
+    can_defer: bool = True
 
     def open(self, gate: Gate, usage: RunUsage) -> AbstractAsyncContextManager[Run]:
-        try:
-            history = import_history(self.history) if self.history else None
-        except ValueError as error:
-            raise InvalidHistory(f"`history` is not a list of Pydantic AI messages: {error}") from error
-        gate.hidden_tools = self.hidden_tools
+        history = import_history(self.history) if self.history else import_earlier(self.earlier)
+        gate.hidden_tools, gate.can_defer = self.hidden_tools, self.can_defer
         return self.agent.iter(
-            self.prompt,
-            message_history=history,
+            import_prompt(self.prompt),
+            message_history=history or None,
             run_id=self.run_id,
             conversation_id=self.conversation_id,
             deps=self.deps,

@@ -49,7 +49,7 @@ class RequestGate(Gate):
             own = settings.get("max_tokens") or (model.settings or {}).get("max_tokens")
             settings["max_tokens"] = min(cap, own or cap)
         # An SDK's retries would multiply ours, and hold the worker while they wait.
-        for member in _members(model):
+        for member in members(model):
             if "max_retries" not in member.unsupported_settings:
                 settings["max_retries"] = 0
             elif events := getattr(getattr(getattr(member, "client", None), "meta", None), "events", None):
@@ -57,12 +57,12 @@ class RequestGate(Gate):
         return settings
 
 
-def _members(model: Model) -> Iterator[Model]:
+def members(model: Model) -> Iterator[Model]:
     if isinstance(model, FallbackModel):
         for member in model.models:
-            yield from _members(member)
+            yield from members(member)
     elif isinstance(model, WrapperModel):
-        yield from _members(model.wrapped)
+        yield from members(model.wrapped)
     else:
         yield model
 

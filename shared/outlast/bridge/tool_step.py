@@ -16,6 +16,7 @@ from pydantic_ai import (
     ToolApproved,
     ToolDefinition,
     ToolDenied,
+    ToolReturn,
 )
 from pydantic_ai.exceptions import ToolFailed, ToolRetriesExceeded
 from pydantic_ai.messages import (
@@ -57,9 +58,12 @@ class ToolResult:
 
 
 @dataclass(frozen=True)
-class AwaitsApproval:
+class Awaits:
+    """A person's approval, or else a client's result."""
+
     tool: ToolDefinition
     arguments: Json
+    approval: bool
 
 
 @dataclass(kw_only=True)
@@ -69,7 +73,7 @@ class _ToolGate(Gate):
     approved: bool
     denied: bool = False
     arguments: Json | None = None
-    awaits_approval: Json | None = None
+    awaits: Awaits | None = None
 
     def _is_nested(self, call: ToolCallPart) -> bool:
         return (call.tool_call_id, call.tool_name) != (self.call.tool_call_id, self.call.tool_name)
@@ -100,16 +104,30 @@ class _ToolGate(Gate):
     ) -> DeferredToolResults:
         results = DeferredToolResults()
         for call in requests.approvals:
-            if self._is_nested(call):
-                reason = f"`{call.tool_name}` needs a person's approval, so it must be called directly."
-            elif self.approved:
-                reason = "The call was approved, but the tool asked for approval again."
-            else:
-                reason, self.awaits_approval = "", self.arguments or call.args_as_dict()
-            results.approvals[call.tool_call_id] = ToolDenied(reason)
+            results.approvals[call.tool_call_id] = ToolDenied(await self._hold(ctx, call, approval=True))
         for call in requests.calls:
-            results.calls[call.tool_call_id] = ToolFailed("This deployment cannot run deferred tool calls.")
+            results.calls[call.tool_call_id] = ToolFailed(await self._hold(ctx, call, approval=False))
         return results
+
+    async def _hold(self, ctx: RunContext[Any], call: ToolCallPart, *, approval: bool) -> str:
+        """Note what the call awaits, or say why it cannot."""
+        tool = ctx.tool_manager and ctx.tool_manager.get_tool_def(call.tool_name)
+        if self._is_nested(call) or not tool:
+            needs = "a person's approval" if approval else "a client's result"
+            return f"`{call.tool_name}` needs {needs}, so it must be called directly."
+        if approval and self.approved:
+            return "The call was approved, but the tool asked for approval again."
+        if not (approval or self.can_defer):
+            return "This agent cannot run deferred tool calls."
+        arguments = self.arguments or call.args_as_dict()
+        if tool.kind == "external":  # it has no body here, so nothing has checked it yet
+            try:
+                approval = await self.checks.needs_approval(tool, arguments, nested=False) and not self.approved
+            except Denied as denial:
+                self.denied = True
+                return denial.message
+        self.awaits = Awaits(tool, arguments, approval)
+        return ""
 
 
 async def run_tool_step(
@@ -119,17 +137,18 @@ async def run_tool_step(
     call_id: str,
     checks: Checks,
     approval: ToolApproved | None = None,
-) -> ToolResult | AwaitsApproval:
+    answer: Json | None = None,  # a client's: {"result": ...} or {"error": ...}
+) -> ToolResult | Awaits:
     """A tool's error becomes its result. Only `ToolRetriesExceeded` ends the run, as in `agent.run`."""
     response = history[-1]
     assert isinstance(response, ModelResponse)
     call = next(call for call in response.tool_calls if call.tool_call_id == call_id)
     gate = _ToolGate(checks=checks, call=call, approved=approval is not None)
-    result: ToolResult | AwaitsApproval | None = None
+    result: ToolResult | Awaits | None = None
     try:
         async with opening.open(gate, RunUsage()) as run:
             await Carry.load(carry).restore(run, history, with_tools=True)
-            result = await _execute(run, gate, response, approval)
+            result = await _execute(run, gate, response, approval, answer)
     except ToolRetriesExceeded:
         raise
     except Exception as error:
@@ -143,28 +162,35 @@ async def run_tool_step(
 
 
 async def _execute(
-    run: Run, gate: _ToolGate, response: ModelResponse, approval: ToolApproved | None
-) -> ToolResult | AwaitsApproval:
+    run: Run, gate: _ToolGate, response: ModelResponse, approval: ToolApproved | None, answer: Json | None
+) -> ToolResult | Awaits:
     call, state = gate.call, run.ctx.state
     tool = run.ctx.deps.tool_manager.get_tool_def(call.tool_name)
     usage_before, length = copy(state.usage), len(state.message_history)
     state.pending_messages.clear()  # they stay in the carry; only what this call enqueues is its effect
     # Not a copy of the response with one call: Pydantic AI finds a provider's response in history by identity.
     others = tuple((other.tool_name, other.tool_call_id) for other in response.tool_calls if other is not call)
-    results: dict[str, Any] | None = {call.tool_call_id: approval} if approval else None
+    given: Any = approval
+    if answer:
+        given = ToolFailed(answer["error"]) if "error" in answer else ToolReturn(answer["result"])
+    elif approval and tool and tool.kind == "external":  # Pydantic AI would try to run it
+        given, call.args = None, call.args if approval.override_args is None else approval.override_args
     run.ctx.deps.end_strategy = "graceful"  # "early" would try the response's text as the output again
     output = None
     try:
-        gate.checks.admit(tool)
-        node = await run.next(CallToolsNode(response, results, _answered_calls=others))
+        if not answer:  # what the client has done stands, whatever a deploy has made of the tool
+            gate.checks.admit(tool)
+        node = await run.next(
+            CallToolsNode(response, {call.tool_call_id: given} if given else None, _answered_calls=others)
+        )
     except Exception as error:
         if tool and isinstance(error, ToolRetriesExceeded) and error.tool_name == tool.name:
             raise
         unknown = tool is None and isinstance(error, ToolRetriesExceeded) and error.__cause__
         parts: list[ModelRequestPart] = [_failure(call, ToolFailed(str(unknown)) if unknown else error)]
     else:
-        if tool and gate.awaits_approval is not None:
-            return AwaitsApproval(tool, gate.awaits_approval)
+        if gate.awaits:
+            return gate.awaits
         requests = [*state.message_history[length:], *([node.request] if isinstance(node, ModelRequestNode) else [])]
         parts = [part for request in requests if request.kind == "request" for part in request.parts]
         if isinstance(node, End):

@@ -1,74 +1,56 @@
 """`outlast run` and `outlast runs`."""
 
+import mimetypes
+import sys
 from itertools import islice
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from outlast.cli.approvals import ask_about
+from outlast.cli.following import follow, result
 from outlast.cli.groups import group
 from outlast.cli.output import AsJson, inline, json_object, say, say_json, say_one, say_table
 from outlast.client import Client
-from outlast.wire import Event, Run, Status
+from outlast.wire import Decided, Status, Steered
 
-EXIT_NOT_COMPLETED, EXIT_SUSPENDED = 1, 3
+Stream = Annotated[bool | None, typer.Option(help="Show text as it is written. The default on a terminal.")]
+ReadOnly = Annotated[bool, typer.Option("--read-only", help="Deny tools that write.")]
 
-app = group("List, inspect and cancel runs.")
+app = group("List, inspect, steer, fork and cancel runs.")
 
 
 def run(
     kind: str,
     input: str,
+    thread: Annotated[str | None, typer.Option(help="Continue this thread, or begin one with this id.")] = None,
+    attach: Annotated[
+        list[Path] | None, typer.Option(exists=True, dir_okay=False, help="A file to send along.")
+    ] = None,
     context: Annotated[str | None, typer.Option(help="A JSON object for the agent's deps factory.")] = None,
     tenant: str | None = None,
-    read_only: Annotated[bool, typer.Option("--read-only", help="Deny tools that write.")] = False,
+    read_only: ReadOnly = False,
+    stream: Stream = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a run, follow it, and ask at each approval."""
-    client = Client()
-    settings: dict[str, Any] = {
-        "context": context and json_object(context),
-        "tenant": tenant,
-        "read_only": read_only or None,
-    }
-    run = client.start(kind, input, **settings)
-    say(f"Started {run.run_id}", err=True)
-    seen = 0
-    while True:
-        run = client.get(run.run_id)  # before the events, so that none that led to this state goes unsaid
-        for event in client.events(run.run_id, after=seen, wait=0 if run.ended_at or run.approvals else 20):
-            seen = event.sequence
-            if progress := _progress(event):
-                say(f"  {progress}", err=True)
-        if run.ended_at:
-            break
-        if run.approvals and not ask_about(client, run.approvals[0]):
-            say("The run is waiting. Decide with `outlast approvals`.", err=True)
-            break
-    say_one(run, as_json, _result(run))
-    if run.status != "completed":
-        raise typer.Exit(EXIT_NOT_COMPLETED if run.ended_at else EXIT_SUSPENDED)
+    client, content = Client(), [input, *map(_attachment, attach)] if attach else input
+    settings: dict[str, Any] = {"context": context and json_object(context), "read_only": read_only or None}
+    follow(
+        client,
+        client.start(kind, content, thread_id=thread, tenant=tenant, stream=_streams(stream, as_json), **settings),
+        as_json,
+    )
 
 
-def _progress(event: Event) -> str | None:
-    fields = event.model_extra or {}
-    match event.type:
-        case "tool_completed":
-            return f"{fields['tool'] or 'unknown tool'}: {fields['outcome']}"
-        case "turn_failed":
-            return f"the model call failed: {fields['failure']['message']}"
-        case "wait_expired":
-            return "an approval's deadline passed"
-        case "task_abandoned":
-            return f"a {fields['task']} step was given up after its worker was lost"
-    return None
+def _streams(asked: bool | None, as_json: bool) -> bool:
+    return not as_json and (sys.stdout.isatty() if asked is None else asked)
 
 
-def _result(run: Run) -> str:
-    if run.status == "completed":
-        return run.output if isinstance(run.output, str) else inline(run.output)
-    why = run.failure.message if run.failure else run.stop
-    return f"Run {run.run_id} is {run.status}" + (f": {why}" if why else ".")
+def _attachment(path: Path) -> dict[str, object]:
+    if not (media_type := mimetypes.guess_type(path)[0]):
+        raise typer.BadParameter(f"the name {path.name!r} does not say what kind of file it is")
+    return {"kind": "binary", "data": path.read_bytes(), "media_type": media_type}
 
 
 @app.command("list")
@@ -76,12 +58,13 @@ def list_runs(
     kind: str | None = None,
     status: Status | None = None,
     tenant: str | None = None,
+    thread: str | None = None,
     limit: Annotated[int, typer.Option(min=1)] = 20,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
     say_table(
-        islice(Client().runs(kind=kind, status=status, tenant=tenant), limit),
+        islice(Client().runs(kind=kind, status=status, tenant=tenant, thread_id=thread), limit),
         as_json,
         "RUN KIND TENANT STATUS STOP TOKENS STARTED",
         lambda r: (
@@ -100,8 +83,8 @@ def list_runs(
 def show(run_id: str, as_json: AsJson = False) -> None:
     """Show a run's result, or what it waits for."""
     run = Client().get(run_id)
-    waiting = [f"Waiting on {a.signal}: {a.tool} {inline(a.arguments)}" for a in run.approvals]
-    say_one(run, as_json, "\n".join([_result(run), *waiting]))
+    waiting = [f"Waiting on {a.signal}: {a.tool} {inline(a.arguments)}" for a in (*run.approvals, *run.deferred)]
+    say_one(run, as_json, "\n".join([result(run), *waiting]))
 
 
 @app.command()
@@ -126,6 +109,44 @@ def messages(run_id: str, as_json: AsJson = False) -> None:
         body = part.get("content", part.get("args"))
         label = " ".join(filter(None, (part["part_kind"], part.get("tool_name"))))
         say(f"[{label}] {body if isinstance(body, str) else inline(body)}")
+
+
+@app.command()
+def steer(run_id: str, input: str, input_id: str | None = None, as_json: AsJson = False) -> None:
+    """Add to what the user has said, before the run's next model call."""
+    input_id = Client().steer(run_id, input, input_id)
+    say_one(Steered(run_id=run_id, input_id=input_id), as_json, f"Recorded as {input_id}.")
+
+
+@app.command()
+def answer(
+    run_id: str,
+    signal: str,
+    text: Annotated[str, typer.Argument(help="The result, for the model to read.")],
+    error: Annotated[bool, typer.Option("--error", help="The call failed, and TEXT says why.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Answer a client tool's call."""
+    Client().answer(run_id, signal, text, error=text if error else None)
+    say_one(Decided(run_id=run_id, signal=signal, decision="error" if error else "result"), as_json, "Recorded.")
+
+
+@app.command()
+def fork(
+    run_id: str,
+    input: Annotated[str | None, typer.Argument()] = None,
+    turn: Annotated[int | None, typer.Option(help="The model call, from 0, to make anew.")] = None,
+    read_only: ReadOnly = False,
+    stream: Stream = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a new thread from a copy of a run's conversation, and follow it."""
+    client = Client()
+    follow(
+        client,
+        client.fork(run_id, input, turn=turn, stream=_streams(stream, as_json), read_only=read_only or None),
+        as_json,
+    )
 
 
 @app.command()

@@ -124,9 +124,9 @@ class Change:
         match command:
             case StartActivity(name, type, queue, max_attempts, input, delay):
                 self.tasks.append(NewTask(name, type, queue, input, max_attempts, delay))
-            case OpenWait(signal, request, timeout):
+            case OpenWait(signal, type, request, timeout):
                 wait = {"signal": signal, "request": request, "timeout": timeout}
-                self._more.setdefault("waits", []).append(wait)
+                self._more.setdefault("waits", []).append(wait | {"type": type})
                 self.tasks.append(NewTask(signal, TIMER, "workflow", {}, 0, timeout))
                 self.append("wait_opened", wait)
             case Record(type, data):
@@ -147,6 +147,14 @@ class LockedChange(Change):
         super().__init__(Run.of(row))
         self.session = session
         self.now: datetime = row["now"]
+
+    def is_ending(self, workflows: Mapping[str, Workflow[Any]]) -> bool:
+        """Whether it has ended, or will when its recorded events are decided on."""
+        run = self.run
+        if run.ended_at or run.stalled_at:
+            return run.ended_at is not None
+        _, commands = workflows[run.workflow].fold(run.state, self._undecided())
+        return any(isinstance(command, End) for command in commands)
 
     def finish(self, task: Task) -> None:
         """Checked now as well as at the save, so that no workflow is asked about a fenced worker's result."""

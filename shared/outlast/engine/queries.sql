@@ -12,8 +12,8 @@ SELECT name FROM outlast.migrations
 INSERT INTO outlast.migrations (name) VALUES (%(name)s)
 
 -- name: insert_run
-INSERT INTO outlast.runs (id, workflow, kind, tenant, thread_id, version, request_key, request_digest)
-VALUES (%(run_id)s, %(workflow)s, %(kind)s, %(tenant)s, %(thread_id)s, %(version)s,
+INSERT INTO outlast.runs (id, workflow, kind, tenant, thread_id, thread_position, version, request_key, request_digest)
+VALUES (%(run_id)s, %(workflow)s, %(kind)s, %(tenant)s, %(thread_id)s, %(thread_position)s, %(version)s,
         %(request_key)s, %(request_digest)s)
 ON CONFLICT DO NOTHING
 
@@ -26,10 +26,16 @@ SELECT r.* FROM outlast.runs r WHERE id = %(run_id)s
 -- name: find_run_by_request
 SELECT r.* FROM outlast.runs r WHERE request_key = %(request_key)s
 
+-- name: last_of_thread
+SELECT r.* FROM outlast.runs r
+WHERE thread_id = %(thread_id)s AND coalesce(tenant, '') = coalesce(%(tenant)s, '')
+ORDER BY thread_position DESC LIMIT 1
+
 -- name: newest_runs
 SELECT r.* FROM outlast.runs r
 WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
   AND (%(kind)s::text IS NULL OR kind = %(kind)s)
+  AND (%(thread_id)s::text IS NULL OR thread_id = %(thread_id)s)
   AND (%(status)s::text IS NULL OR status = %(status)s)
   AND (%(before)s::text IS NULL OR id < %(before)s)
 ORDER BY id DESC LIMIT %(limit)s
@@ -41,12 +47,15 @@ SELECT * FROM outlast.save_run(%(change)s, %(was)s, %(now)s, %(payloads)b)
 SELECT sequence, type, data FROM outlast.events
 WHERE run_id = %(run_id)s AND sequence > %(decided)s ORDER BY sequence
 
+-- name: find_posted
+SELECT sequence FROM outlast.events WHERE run_id = %(run_id)s AND type = %(type)s AND data->>'id' = %(id)s
+
 -- name: read_events
 SELECT sequence, type, data, at, payload FROM outlast.events
 WHERE run_id = %(run_id)s AND sequence > %(after)s AND sequence <= %(through)s ORDER BY sequence
 
 -- name: find_wait
-SELECT w.run_id, signal, tenant, request, question.payload AS question, deadline,
+SELECT w.run_id, signal, w.type, tenant, request, question.payload AS question, deadline,
        deadline <= outlast.now() AS overdue, winner.type AS closed_as, winner.payload AS answer
 FROM outlast.waits w
 JOIN outlast.events question ON (question.run_id, question.sequence) = (w.run_id, w.request)
@@ -54,10 +63,10 @@ LEFT JOIN outlast.events winner ON (winner.run_id, winner.sequence) = (w.run_id,
 WHERE w.run_id = %(run_id)s AND signal = %(signal)s
 
 -- name: open_waits
-SELECT run_id, signal, tenant, request, deadline, deadline <= outlast.now() AS overdue,
+SELECT run_id, signal, type, tenant, request, deadline, deadline <= outlast.now() AS overdue,
        (SELECT payload FROM outlast.events e WHERE (e.run_id, e.sequence) = (w.run_id, w.request)) AS question
 FROM outlast.waits w
-WHERE closed_by IS NULL
+WHERE closed_by IS NULL AND type = %(type)s
   AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
   AND (%(run_id)s::text IS NULL OR run_id = %(run_id)s)
   AND (run_id, request) > (%(after_run)s, %(after_request)s)
@@ -108,6 +117,19 @@ RETURNING name
 
 -- name: held_task
 SELECT name FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s
+
+-- name: add_preview
+INSERT INTO outlast.previews (run_id, task, place, payload)
+SELECT run_id, name, ARRAY[%(since)s, attempt, %(number)s], %(payload)s
+FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s
+ON CONFLICT DO NOTHING
+
+-- name: read_previews
+SELECT place, at, payload FROM outlast.previews
+WHERE run_id = %(run_id)s AND place > %(after)s::int[] AND place[1] <= %(through)s ORDER BY place LIMIT %(limit)s
+
+-- name: now
+SELECT outlast.now()
 
 -- name: sweep_tasks
 UPDATE outlast.tasks t

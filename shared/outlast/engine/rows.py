@@ -27,6 +27,7 @@ class Run(_Table):
     kind: str
     tenant: str | None
     thread_id: str
+    thread_position: int
     version: int
     status: str
     stop: str | None

@@ -4,6 +4,7 @@ import secrets
 import time
 from dataclasses import dataclass
 
+from outlast.engine import previews
 from outlast.engine.change import LockedChange, NoSuchRun
 from outlast.engine.core import Engine
 from outlast.engine.rows import Run
@@ -11,15 +12,19 @@ from outlast.engine.sql import SQL
 from outlast.engine.workflow import FORMAT_VERSION, End, Json
 
 
-@dataclass(frozen=True)
+class ThreadMovedOn(Exception):
+    """Another run has this position on the thread."""
+
+
+@dataclass
 class NewRun:
     workflow: str
     kind: str
     tenant: str | None
     data: Json
     payload: Json
-    request_key: bytes | None = None  # starts with the same key give the same run
-    request_digest: bytes | None = None
+    thread_id: str | None = None
+    thread_position: int = 0
 
 
 def new_id(prefix: str) -> str:
@@ -27,10 +32,12 @@ def new_id(prefix: str) -> str:
     return f"{prefix}_{time.time_ns() // 1000:013x}{secrets.token_hex(8)}"
 
 
-def start(engine: Engine, new: NewRun) -> Run:
-    run_id, thread_id = new_id("run"), new_id("thread")
+def start(engine: Engine, new: NewRun, request_key: bytes | None = None, request_digest: bytes | None = None) -> Run:
+    """Starts with the same `request_key` give the same run."""
+    run_id, thread_id = new_id("run"), new.thread_id or new_id("thread")
     payload = engine.codec.encode(run_id, new.payload)
     row = {**vars(new), "run_id": run_id, "thread_id": thread_id, "version": FORMAT_VERSION}
+    row |= {"request_key": request_key, "request_digest": request_digest}
 
     def begin(locked: LockedChange) -> Run:
         if locked.run.sequence == 0:
@@ -39,10 +46,10 @@ def start(engine: Engine, new: NewRun) -> Run:
 
     try:
         return engine.change(run_id, begin, before=lambda session: session.all(SQL["insert_run"], **row))
-    except NoSuchRun:  # another start with this request key got in first
-        if first := new.request_key and find_by_request(engine, new.request_key):
+    except NoSuchRun:  # another start got in first
+        if first := request_key and find_by_request(engine, request_key):
             return first
-        raise
+        raise ThreadMovedOn from None
 
 
 def find(engine: Engine, run_id: str) -> Run | None:
@@ -55,11 +62,40 @@ def find_by_request(engine: Engine, request_key: bytes) -> Run | None:
     return Run.of(row) if row else None
 
 
+def last_of_thread(engine: Engine, tenant: str | None, thread_id: str) -> Run | None:
+    row = engine.database.one(SQL["last_of_thread"], tenant=tenant, thread_id=thread_id)
+    return Run.of(row) if row else None
+
+
 def newest(
-    engine: Engine, *, tenant: str | None, kind: str | None, status: str | None, before: str | None, limit: int
+    engine: Engine,
+    *,
+    tenant: str | None,
+    kind: str | None,
+    status: str | None,
+    before: str | None,
+    limit: int,
+    thread_id: str | None = None,
 ) -> list[Run]:
-    rows = engine.database.all(SQL["newest_runs"], tenant=tenant, kind=kind, status=status, before=before, limit=limit)
+    rows = engine.database.all(
+        SQL["newest_runs"], tenant=tenant, kind=kind, status=status, thread_id=thread_id, before=before, limit=limit
+    )
     return [Run.of(row) for row in rows]
+
+
+def post(engine: Engine, run_id: str, type: str, id: str, data: Json, payload: Json) -> bool:
+    """Give the run an event, once for each id. False if the run would end before deciding on it."""
+    encoded = engine.codec.encode(run_id, payload)
+
+    def append(locked: LockedChange) -> bool:
+        if locked.session.one(SQL["find_posted"], run_id=run_id, type=type, id=id):
+            return True
+        if locked.is_ending(engine.workflows):
+            return False
+        locked.append(type, {"id": id, **data}, encoded)
+        return True
+
+    return engine.change(run_id, append)
 
 
 def cancel(engine: Engine, run_id: str, by: str) -> Run:
@@ -67,7 +103,11 @@ def cancel(engine: Engine, run_id: str, by: str) -> Run:
 
     def end(locked: LockedChange) -> Run:
         if not locked.run.ended_at:
-            locked.append("cancel_requested", {"by": by})
+            found = previews.read(locked.session, engine.codec, run_id, previews.START, locked.run.sequence)
+            shown = [preview.value for preview in found]
+            locked.append(
+                "cancel_requested", {"by": by}, engine.codec.encode(run_id, {"previews": shown}) if shown else None
+            )
             locked.end(End("cancelled"))
         return locked.run
 

@@ -13,6 +13,7 @@ from outlast.engine.workflow import Json
 class Wait:
     run_id: str
     signal: str
+    type: str
     tenant: str | None
     request: int
     question: bytes
@@ -28,10 +29,16 @@ def find(engine: Engine, run_id: str, signal: str) -> Wait | None:
 
 
 def oldest_open(
-    engine: Engine, *, tenant: str | None, run_id: str | None, after: tuple[str, int], limit: int
+    engine: Engine, type: str, *, tenant: str | None, run_id: str | None, after: tuple[str, int], limit: int
 ) -> list[Wait]:
     rows = engine.database.all(
-        SQL["open_waits"], tenant=tenant, run_id=run_id, after_run=after[0], after_request=after[1], limit=limit
+        SQL["open_waits"],
+        type=type,
+        tenant=tenant,
+        run_id=run_id,
+        after_run=after[0],
+        after_request=after[1],
+        limit=limit,
     )
     return [Wait(**row) for row in rows]
 

@@ -40,6 +40,7 @@ class OpenWait:
     """Ask the question in event `request`. `wait_answered` or `wait_expired` comes back."""
 
     signal: str
+    type: str
     request: int
     timeout: float
 

@@ -156,7 +156,7 @@ class Deployment:
 
         def has_news() -> bool:
             body = self._call_api(request).json()
-            return bool(body["events"]) if "events" in body else body.get("status") != "running"
+            return bool(body.get("events")) or body.get("status") != "running"
 
         self._run_until(self.now + timedelta(days=7), has_news)
         return self._call_api(request)

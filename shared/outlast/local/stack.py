@@ -15,6 +15,7 @@ from outlast.api.store import generate_key
 from outlast.aws.clients import Clients
 from outlast.deployment import connect
 from outlast.engine.core import Engine
+from outlast.engine.sql import SQL
 from outlast.engine.sweeper import forget_messages
 from outlast.local import emulator, gateway, resources
 from outlast.local.errors import LocalError
@@ -101,7 +102,7 @@ def running_stack(
 
         def tick() -> None:
             sweeper.handle(ticking)
-            schedules.fire_due(ticking.database.all(b"SELECT outlast.now()")[0]["now"])
+            schedules.fire_due(ticking.database.all(SQL["now"])[0]["now"])
 
         pollers.repeat(tick, TICK_SECONDS)
         stack.enter_context(gateway.serving(listener, partial(connect, settings)))

@@ -1,13 +1,11 @@
 """The agent loop's activities, as the engine's worker sees them."""
 
 from concurrent.futures import Future
-from functools import partial
 from weakref import WeakKeyDictionary
 
 from outlast.bridge.warm import WarmMessages
 from outlast.engine.codec import CorruptHistory
 from outlast.engine.core import Engine
-from outlast.engine.lease import is_held
 from outlast.engine.worker import Claim, Outcome
 from outlast.logs import log_error
 from outlast.loop import notify
@@ -54,7 +52,7 @@ class LoopActivities:
             transcript,
             warm,
             self._runner,
-            partial(is_held, self._engine.database, claim.task),
+            self._engine,
         )
         return take_turn(step, revoked) if type == "model" else make_call(step)
 

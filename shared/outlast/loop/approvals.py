@@ -1,4 +1,4 @@
-"""The question that a gated call puts to a person."""
+"""The question that a call puts to a person, or to the client that is to run it."""
 
 import re
 import secrets
@@ -7,14 +7,19 @@ from typing import Any
 from outlast.engine.waits import Wait
 from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
+from outlast.loop.state import APPROVAL
 from outlast.wire import Approval
 
 
-def request_approval(step: int, position: int, call_id: str, tool: str, arguments: Json, schema: Any) -> Outcome:
+def ask(type: str, step: int, position: int, call_id: str, tool: str, arguments: Json, schema: Any) -> Outcome:
     # The model wrote the id, and the signal goes into URLs.
-    signal = f"tool_approval:{step}:{position}:{re.sub(r'[^A-Za-z0-9_-]', '_', call_id[:64])}"
+    signal = f"{type}:{step}:{position}:{re.sub(r'[^A-Za-z0-9_-]', '_', call_id[:64])}"
     question = {"tool": tool, "arguments": arguments, "schema": schema, "token": secrets.token_urlsafe(32)}
-    return Outcome("approval_requested", {"position": position, "signal": signal}, question)
+    return Outcome(
+        "approval_requested" if type == APPROVAL else "result_requested",
+        {"position": position, "signal": signal},
+        question,
+    )
 
 
 def as_approval(wait: Wait, question: Json) -> Approval:

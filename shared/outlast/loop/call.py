@@ -10,15 +10,17 @@ from pydantic_ai.messages import ToolReturnPart
 
 from outlast.bridge.errors import describe
 from outlast.bridge.messages import json_size
-from outlast.bridge.tool_step import AwaitsApproval, Denied, ToolResult, run_tool_step
+from outlast.bridge.tool_step import Awaits, Denied, ToolResult, run_tool_step
+from outlast.engine.lease import is_held
 from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
-from outlast.loop.approvals import request_approval
+from outlast.loop.approvals import ask
 from outlast.loop.context import CURRENT_CALL, CallInfo
 from outlast.loop.policy import UNDECIDED, Deny
 from outlast.loop.results import fit
 from outlast.loop.round import CallRecord
 from outlast.loop.runner import Overran
+from outlast.loop.state import APPROVAL, RESULT
 from outlast.loop.step import Step, counted, failure
 from outlast.loop.tools import effect_of, fingerprint
 
@@ -39,11 +41,11 @@ class _Checks:
             raise Denied(refusal.reason)
         # An edit, or a hook of the agent's, may have made the arguments other than those that the policy saw.
         judged = not nested and self.call.judged == self.step.digest(arguments)
-        ask = not judged and await self._policy_asks(tool, arguments)
+        asks = not judged and await self._policy_asks(tool, arguments)
         # Opening the agent may have taken a while, and the run may have been cancelled meanwhile.
-        if effect_of(tool) != "read_only" and not self.step.is_still_ours():
+        if effect_of(tool) != "read_only" and not is_held(self.step.engine.database, self.step.claim.task):
             raise Denied("The run has ended, or another worker has this call.")
-        return ask
+        return asks
 
     async def _policy_asks(self, tool: ToolDefinition, arguments: Json) -> bool:
         try:
@@ -66,11 +68,11 @@ def make_call(step: Step) -> list[Outcome]:
     key = hashlib.sha256(f"{step.info.run_id}:{round.step}:{position}".encode()).hexdigest()[:32]
     approval = ToolApproved(override_args=call.decision.get("arguments")) if call.decision else None
 
-    async def run() -> ToolResult | AwaitsApproval:
+    async def run() -> ToolResult | Awaits:
         CURRENT_CALL.set(CallInfo(**vars(step.info), key=key, step=round.step))
         checks = _Checks(step, call, round.step)
         history = step.warm.load(transcript.messages)
-        return await run_tool_step(await step.opening(), history, carry, call.id, checks, approval)
+        return await run_tool_step(await step.opening(), history, carry, call.id, checks, approval, call.answer)
 
     def error_result(text: str) -> ToolResult:
         return ToolResult([ToolReturnPart(call.tool, text, call.id, outcome="failed")])
@@ -83,9 +85,19 @@ def make_call(step: Step) -> list[Outcome]:
         result = error_result(f"The call passed `tool_timeout` ({harness.tool_timeout:g} s). Its outcome is unknown.")
     except Exception as error:
         result = error_result(describe(error))
-    if isinstance(result, AwaitsApproval):
+    if isinstance(result, Awaits):
         schema = result.tool.parameters_json_schema
-        return [request_approval(round.step, position, call.id, call.tool, result.arguments, schema)]
+        return [
+            ask(
+                APPROVAL if result.approval else RESULT,
+                round.step,
+                position,
+                call.id,
+                call.tool,
+                result.arguments,
+                schema,
+            )
+        ]
 
     parts = fit(result.parts, harness.tool_output_limit, harness.max_result_bytes)
     data = {

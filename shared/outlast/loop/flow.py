@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from outlast.engine.workflow import Command, End, Event, OpenWait, Record, StartActivity, Workflow
 from outlast.loop.limits import Limits
-from outlast.loop.state import PLACEHOLDER_BYTES, Call, State
+from outlast.loop.state import APPROVAL, PLACEHOLDER_BYTES, RESULT, Call, State
 
 MODEL_ATTEMPTS = 4
 TOOL_ATTEMPTS = 3
@@ -44,7 +44,7 @@ def _next_turn(state: State, delay: float = 0) -> Step:
 
 
 def _turn_completed(state: State, event: Event) -> Step:
-    state = replace(state, turns=state.turns + 1, failed_attempts=0)
+    state = replace(state, turns=state.turns + 1, failed_attempts=0, steers=state.steers - event.data.get("steers", 0))
     if event.data.get("final"):  # `answered` or `bound_reached` is the next event
         return state, []
     if not event.data.get("calls"):
@@ -57,6 +57,11 @@ def _turn_completed(state: State, event: Event) -> Step:
     if room is not None and (room := room - PLACEHOLDER_BYTES * len(calls)) < 0:
         return state, [End("stopped", "transcript_full")]
     return _advance(replace(state, rounds=state.rounds + 1, calls=calls, room=room))
+
+
+def _answered(state: State, event: Event) -> Step:
+    """An answer that was written before a steer was read is not the last word."""
+    return _next_turn(state) if state.steers else (state, [End("completed", "completed", event.sequence)])
 
 
 def _turn_failed(state: State, event: Event) -> Step:
@@ -93,7 +98,7 @@ def _advance(state: State) -> Step:
             continue
         if call.status == "ready" and (call.parallel or position == state.accepted):
             calls[position] = replace(call, status="running")
-            name = f"tool:{state.rounds - 1}:{position}" + (":approved" if call.signal else "")
+            name = f"after:{call.signal}" if call.signal else f"tool:{state.rounds - 1}:{position}"
             attempts = 1 if call.at_most_once else TOOL_ATTEMPTS
             commands.append(StartActivity(name, "tool", "tool", attempts, {"position": position}))
         if not call.parallel:
@@ -137,19 +142,26 @@ def _task_abandoned(state: State, event: Event) -> Step:
     return _notification_failed(state, event)
 
 
-# Approvals
+# Waits
 
 
 def _approval_requested(state: State, event: Event) -> Step:
     signal = event.data["signal"]
     state = _update(state, event.data["position"], status="waiting", signal=signal)
-    return state, [OpenWait(signal, event.sequence, state.limits.approval_timeout), _notify(signal, 0)]
+    return state, [OpenWait(signal, APPROVAL, event.sequence, state.limits.approval_timeout), _notify(signal, 0)]
+
+
+def _result_requested(state: State, event: Event) -> Step:
+    signal = event.data["signal"]
+    # The step that follows only takes the client's answer in, so it is safe to redo.
+    state = _update(state, event.data["position"], status="waiting", signal=signal, at_most_once=False)
+    return state, [OpenWait(signal, RESULT, event.sequence, state.limits.approval_timeout)]
 
 
 def _wait_closed(state: State, event: Event) -> Step:
     position = next(i for i, call in enumerate(state.calls) if call.signal == event.data["signal"])
     decision = event.data.get("decision", "expired")
-    if decision in ("approve", "edit"):
+    if decision not in ("reject", "expired"):
         return _advance(_update(state, position, status="ready"))
     return _finish(state, position, decision)
 
@@ -169,12 +181,14 @@ def _notification_failed(state: State, event: Event) -> Step:
 _TRANSITIONS: dict[str, Callable[[State, Event], Step]] = {
     "turn_completed": _turn_completed,
     "turn_failed": _turn_failed,
-    "answered": lambda state, event: (state, [End("completed", "completed", event.sequence)]),
+    "answered": _answered,
+    "steered": lambda state, event: (replace(state, steers=state.steers + 1), []),
     "bound_reached": lambda state, event: (state, [End("stopped", event.data["stop"], event.sequence)]),
     "tool_completed": _tool_completed,
     "tool_failed": _fail,
     "task_abandoned": _task_abandoned,
     "approval_requested": _approval_requested,
+    "result_requested": _result_requested,
     "wait_answered": _wait_closed,
     "wait_expired": _wait_closed,
     "notification_failed": _notification_failed,

@@ -26,6 +26,7 @@ class Profile:
     policies: tuple[Policy, ...]
     deps: Callable[[RunInfo], Any] | None
     usage_limits: UsageLimits
+    deferred_tools_supported: bool
 
 
 class Harness:
@@ -67,6 +68,7 @@ class Harness:
         usage_limits: UsageLimits | None = None,
         allow_system: bool = False,
         allow_history: bool = False,
+        deferred_tools_supported: bool = True,
         accept_capabilities: Sequence[type] = (),
     ) -> None:
         """Offer an agent under its `name`. A run may narrow these settings, but never widen them."""
@@ -97,7 +99,8 @@ class Harness:
             loop_guard=loop_guard,
         )
         kind = Kind(limits=limits, allow_system=allow_system, allow_history=allow_history)
-        self._profiles[name] = Profile(agent, kind, policies, deps, usage_limits or UsageLimits(request_limit=1000))
+        usage_limits = usage_limits or UsageLimits(request_limit=1000)
+        self._profiles[name] = Profile(agent, kind, policies, deps, usage_limits, deferred_tools_supported)
 
 
 def profile_of(harness: Harness, kind: str) -> Profile | None:

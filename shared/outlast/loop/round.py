@@ -19,6 +19,8 @@ class CallRecord:
     denied: str | None = None
     signal: str | None = None
     decision: Json | None = None
+    deferred: bool = False  # to the client
+    answer: Json | None = None  # the client's
     result: Json | None = None
     error: tuple[str, str] | None = None  # the outcome and text of a result that no tool gave
     repeats: int = 0
@@ -44,6 +46,12 @@ class Round:
         match event.type:
             case "approval_requested":
                 call.signal = data["signal"]
+            case "result_requested":
+                call.signal, call.deferred = data["signal"], True
+            case "wait_answered" if call.deferred:
+                call.answer = payload
+            case "wait_expired" if call.deferred:
+                call.error = ("interrupted", "No result came from the client in time. Its outcome is unknown.")
             case "wait_answered" if payload["decision"] == "reject":
                 call.error = ("denied", f"A reviewer rejected this call. {payload.get('reason', '')}".strip())
             case "wait_answered":
@@ -102,7 +110,7 @@ def _why_no_result(call: CallRecord, ended_as: str | None) -> tuple[str, str]:
         return call.error
     if call.denied is not None:
         return "denied", call.denied
-    if ended_as == "cancelled" and (call.decision or not call.signal):
+    if ended_as == "cancelled" and (call.decision or call.deferred or not call.signal):
         return "interrupted", "The run was cancelled before this call had a result. Its outcome is unknown."
     return "skipped", f"Not run: the run ended first ({ended_as})."
 

@@ -7,6 +7,8 @@ from outlast.loop.limits import Limits
 
 # The room kept in a request for each call's error result, should its real one not fit.
 PLACEHOLDER_BYTES = 400
+# What a wait is for. Its signal begins with this too.
+APPROVAL, RESULT = "tool_approval", "tool_result"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class State:
     limits: Limits
     turns: int = 0
     failed_attempts: int = 0  # at the turn in flight
+    steers: int = 0  # that no request has carried yet
     rounds: int = 0
     tool_calls: int = 0
     usage: dict[str, int] = field(default_factory=dict)

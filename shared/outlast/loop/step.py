@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import inspect
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +12,7 @@ from pydantic_ai import RunUsage, ToolDefinition
 from outlast.bridge.errors import describe
 from outlast.bridge.opening import Opening
 from outlast.bridge.warm import WarmMessages
+from outlast.engine.core import Engine
 from outlast.engine.worker import Claim, Outcome
 from outlast.engine.workflow import Json
 from outlast.logs import log_error
@@ -37,7 +37,7 @@ class Step:
     transcript: Transcript
     warm: WarmMessages
     runner: Runner
-    is_still_ours: Callable[[], bool]
+    engine: Engine
 
     @cached_property
     def state(self) -> State:
@@ -59,9 +59,11 @@ class Step:
             conversation_id=self.claim.run.thread_id,
             deps=await deps if inspect.isawaitable(deps) else deps,
             history=task.get("history", ()),
+            earlier=task.get("earlier", ()),
             instructions=task.get("system"),
             usage_limits=self.profile.usage_limits,
             hidden_tools=RESERVED_TOOLS,
+            can_defer=self.profile.deferred_tools_supported,
         )
 
     def digest(self, *values: object) -> str:

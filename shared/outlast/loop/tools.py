@@ -20,6 +20,11 @@ def effect_of(tool: ToolDefinition) -> Effect:
     raise ValueError(f"Tool {tool.name!r} declares the effect {declared!r}; it must be one of {', '.join(EFFECTS)}.")
 
 
+def runs_side_by_side(tool: ToolDefinition) -> bool:
+    """A client's calls are put to it together, and it runs them in what order it likes."""
+    return (tool.kind == "external" or effect_of(tool) == "read_only") and not tool.sequential
+
+
 def is_at_most_once(tool: ToolDefinition) -> bool:
     return bool((tool.metadata or {}).get("at_most_once"))
 

@@ -7,11 +7,13 @@ holds is not stored again: a tool's result is a pointer, and unchanged instructi
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from outlast.engine import history
 from outlast.engine.core import Engine
 from outlast.engine.rows import Run, StoredEvent
 from outlast.engine.workflow import Json
+from outlast.loop.live import text_of
 from outlast.loop.round import CallRecord, Round, error_part
 
 WARM_RUNS = 16
@@ -21,7 +23,10 @@ WARM_RUNS = 16
 class Transcript:
     position: history.Position = field(default_factory=history.Position)
     task: Json = field(default_factory=dict)
+    limits: Json = field(default_factory=dict)
+    steers: list[Json] = field(default_factory=list)  # as message parts, until a request carries them
     messages: list[Json] = field(default_factory=list)
+    interrupted: str = ""  # the text of a turn that was cancelled midway
     carry: Json | None = None
     round: Round | None = None
     rounds: int = 0
@@ -46,11 +51,24 @@ class Transcript:
         return {"keep": keep, "messages": appended}
 
     def closed(self, run: Run) -> list[Json]:
-        """The messages, with exactly one result for every call if the run ended before they had one."""
+        """The messages. Once the run has ended, every call has exactly one result and no steer is missing."""
+        messages = self.messages or self.task.get("earlier", [])
+        parts = [*self._last_results(run), *self.steers] if run.ended_at else []
+        if self.interrupted and not self.messages and self.task["input"]:
+            parts.insert(0, _said(self.task["input"], run.created_at))
+        if parts:
+            messages = [*messages, {"kind": "request", "parts": parts}]
+        if self.interrupted and run.ended_at:
+            text = {"part_kind": "text", "content": self.interrupted}
+            reply = {"kind": "response", "parts": [text], "state": "interrupted", "timestamp": run.ended_at.isoformat()}
+            messages = [*messages, reply]
+        return messages
+
+    def _last_results(self, run: Run) -> list[Json]:
         last = self.messages[-1]["parts"] if self.messages else []
         calls = [part for part in last if part["part_kind"] == "tool-call"]
         if not (run.ended_at and calls):
-            return self.messages
+            return []
         ended_as = run.stop or run.status
         parts = self.round.parts(ended_as) if self.round else []
         answered = {part["tool_call_id"] for part in parts if part["part_kind"] == "tool-return"}
@@ -60,14 +78,19 @@ class Transcript:
             for call in calls
             if call["tool_call_id"] not in answered
         ]
-        return [*self.messages, {"kind": "request", "parts": [*rest, *parts]}]
+        return [*rest, *parts]
 
     def apply(self, event: StoredEvent, payload: Json) -> None:
         if event.type == "run_started":
-            self.task = payload
+            self.task, self.limits = payload, event.data["limits"]
+        elif event.type == "steered":
+            self.steers.append(_said(payload["input"], event.at))
+        elif event.type == "cancel_requested":
+            self.interrupted = text_of(payload.get("previews", []))
         elif event.type == "turn_completed":
             self.messages[payload["keep"] :] = [self._expand(message) for message in payload["messages"]]
             self.carry = payload["carry"]
+            del self.steers[: event.data.get("steers", 0)]
             calls = [CallRecord(**call) for call in payload["calls"]]
             self.round = Round(self.rounds, calls, event.at) if calls else None
             self.rounds += bool(calls)
@@ -84,6 +107,26 @@ class Transcript:
         self._instructions = message.get("instructions", self._instructions)
         parts = [recorded[part[0], part[1]] if isinstance(part, list) else part for part in message["parts"]]
         return message | {"parts": parts, "instructions": self._instructions}
+
+
+def _said(content: object, at: datetime) -> Json:
+    return {"part_kind": "user-prompt", "content": content, "timestamp": at.isoformat()}
+
+
+class NoSuchTurn(LookupError):
+    pass
+
+
+def before_turn(engine: Engine, run: Run, turn: int) -> list[Json]:
+    """The messages as they stood when the run made that model call, counting from 0."""
+    transcript, turns = Transcript(), 0
+    for event in history.read_verified(engine, run, transcript.position, ()):
+        transcript.apply(event, engine.codec.decode(event.payload) if event.payload else {})
+        if event.type == "turn_completed" and "reply_at" in event.data:
+            if turns == turn:
+                return transcript.messages[: event.data["reply_at"]]
+            turns += 1
+    raise NoSuchTurn(f"Run {run.id} has {turns} recorded turns, counted from 0.")
 
 
 class Transcripts:

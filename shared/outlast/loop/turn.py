@@ -4,25 +4,29 @@ import asyncio
 import random
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 
 from pydantic_ai import RunUsage
 from pydantic_ai.exceptions import AgentRunError
 
 from outlast.bridge.errors import retry_after
+from outlast.bridge.importing import InvalidTask
 from outlast.bridge.messages import json_size
 from outlast.bridge.model_step import ModelStep, RequestedCall, Turn
-from outlast.bridge.opening import InvalidHistory
 from outlast.bridge.requests import RequestGate, RequestTooLarge
 from outlast.bridge.settling import RoundResults
+from outlast.bridge.streaming import StreamingGate, can_stream
+from outlast.engine.previews import PreviewWriter
 from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.logs import log_error, logger
-from outlast.loop.approvals import request_approval
+from outlast.loop.approvals import ask
+from outlast.loop.live import LiveText
 from outlast.loop.policy import UNDECIDED, Deny, Verdict
 from outlast.loop.runner import Overran
-from outlast.loop.state import PLACEHOLDER_BYTES
+from outlast.loop.state import APPROVAL, PLACEHOLDER_BYTES
 from outlast.loop.step import Step, counted, failure
-from outlast.loop.tools import effect_of, fingerprint, is_at_most_once
+from outlast.loop.tools import fingerprint, is_at_most_once, runs_side_by_side
 
 MAX_RETRY_AFTER_SECONDS = 24 * 3600
 SHORT_REASON_BYTES = 256
@@ -30,16 +34,22 @@ SHORT_REASON_BYTES = 256
 
 def take_turn(step: Step, revoked: Future[None]) -> list[Outcome]:
     harness, limits, task, transcript = step.harness, step.state.limits, step.claim.task, step.transcript
+    live = None
+    if transcript.task.get("stream"):
+        attempt = step.state.failed_attempts + task.attempt
+        live = LiveText(PreviewWriter(step.engine, step.claim).write, step.state.turns, attempt)
+    gate = (partial(StreamingGate, on_text=live.add) if live and can_stream(step.profile.agent) else RequestGate)(
+        warm=step.warm,
+        temperature=harness.temperature,
+        max_output_tokens=limits.max_output_tokens,
+        max_request_bytes=limits.max_request_bytes,
+    )
     model_step = ModelStep(
-        RequestGate(
-            warm=step.warm,
-            temperature=harness.temperature,
-            max_output_tokens=limits.max_output_tokens,
-            max_request_bytes=limits.max_request_bytes,
-        ),
+        gate,
         transcript.messages,
         transcript.carry,
         _round_results(step),
+        transcript.steers,
         last_attempt=task.attempt >= task.max_attempts,
     )
 
@@ -51,6 +61,8 @@ def take_turn(step: Step, revoked: Future[None]) -> list[Outcome]:
             if timeout.expired():
                 raise Overran from None
             raise
+        if live:
+            live.flush()
         return turn, await _judge(step, turn.calls, counted(model_step.spent))
 
     try:
@@ -79,8 +91,8 @@ def _failed(error: Exception, spent: RunUsage) -> Outcome:
     if (seconds := retry_after(error)) is not None:
         data |= {"retry_after": min(seconds, MAX_RETRY_AFTER_SECONDS), "jitter": round(random.uniform(0.5, 1), 2)}
         code = "model_unavailable"
-    elif isinstance(error, InvalidHistory):
-        code = "invalid_history"
+    elif isinstance(error, InvalidTask):
+        code = f"invalid_{error.field}"
     else:
         code = "model_error" if isinstance(error, AgentRunError | ExceptionGroup) else "agent_error"
     return failure("turn_failed", code, error, **data)
@@ -105,21 +117,24 @@ def _outcomes(step: Step, turn: Turn, verdicts: list[Verdict], usage: Json, requ
         end = Outcome("bound_reached", {"stop": "output_capped"}, {"output": text} if keep_reply else None)
     elif turn.output:
         end, keep_reply = Outcome("answered", {}, {"output": turn.output["value"]}), True
+    reply_at = turn.messages.index(replies[-1]) if replies else len(turn.messages)
+    data: Json = {"usage": usage}
+    if replies:
+        data["reply_at"] = turn.keep + reply_at
+    if turn.steers:
+        data["steers"] = turn.steers
+    entry = step.transcript.entry(turn.keep, turn.messages[:reply_at] if end and not keep_reply else turn.messages)
+    entry |= {"carry": turn.carry, "calls": []}
     if end:
-        messages = turn.messages if keep_reply or not replies else turn.messages[: turn.messages.index(replies[-1])]
-        entry: Json = step.transcript.entry(turn.keep, messages) | {"carry": {}, "calls": []}
-        return [Outcome("turn_completed", {"usage": usage, "final": True}, entry), end]
+        return [Outcome("turn_completed", data | {"final": True}, entry), end]
 
     judged = list(zip(turn.calls, verdicts, strict=True))
-    data: Json = {"usage": usage, "calls": [_for_the_flow(step, *pair) for pair in judged]}
+    data["calls"] = [_for_the_flow(step, *pair) for pair in judged]
     if request_cap := step.state.limits.max_request_bytes:
         data["room"] = request_cap - request_bytes - reply_bytes
-    entry = step.transcript.entry(turn.keep, turn.messages)
-    entry |= {"carry": turn.carry, "calls": [_for_the_round(step, *pair) for pair in judged]}
+    entry["calls"] = [_for_the_round(step, *pair) for pair in judged]
     asks = [
-        request_approval(
-            step.state.rounds, position, call.id, call.name, call.arguments, call.tool.parameters_json_schema
-        )
+        ask(APPROVAL, step.state.rounds, position, call.id, call.name, call.arguments, call.tool.parameters_json_schema)
         for position, (call, verdict) in enumerate(judged)
         if verdict == "ask" and call.tool and call.arguments is not None
     ]
@@ -159,7 +174,7 @@ def _for_the_flow(step: Step, call: RequestedCall, verdict: Verdict) -> Json:
         digest = step.digest(identity, verdict.reason)
         return {"status": "finished", "digest": digest, "result_bytes": PLACEHOLDER_BYTES}
     flags = {
-        "parallel": call.tool and effect_of(call.tool) == "read_only" and not call.tool.sequential,
+        "parallel": call.tool and runs_side_by_side(call.tool),
         "at_most_once": call.tool and is_at_most_once(call.tool),
     }
     status = "waiting" if verdict == "ask" else "ready"

@@ -3,7 +3,7 @@
 -- A wait is a question to the outside, closed once by an answer, its deadline or the run's end.
 --
 -- Lock order: one run (FOR NO KEY UPDATE), then its tasks and waits.
--- User text is only ever in events.payload, behind the codec. The json columns hold ids and counts.
+-- User text is only ever in a payload column, behind the codec. The json columns hold ids and counts.
 
 -- The only clock. Tests replace it.
 CREATE FUNCTION outlast.now() RETURNS timestamptz LANGUAGE sql STABLE AS 'SELECT statement_timestamp()';
@@ -14,6 +14,7 @@ CREATE TABLE outlast.runs (
     kind        text NOT NULL,
     tenant      text,
     thread_id   text NOT NULL,
+    thread_position integer NOT NULL,
     version     smallint NOT NULL,             -- the newest format in its state, events and tasks
     status      text NOT NULL DEFAULT 'running',
     stop        text,
@@ -31,6 +32,8 @@ CREATE TABLE outlast.runs (
     CONSTRAINT only_recorded_events_are_decided CHECK (decided <= sequence)
 );
 CREATE UNIQUE INDEX one_run_per_request ON outlast.runs (request_key) WHERE request_key IS NOT NULL;
+-- Of two runs that follow the same one, only one can start, so a thread never branches.
+CREATE UNIQUE INDEX one_run_per_place ON outlast.runs (thread_id, coalesce(tenant, ''), thread_position);
 CREATE INDEX runs_of_a_tenant ON outlast.runs (tenant, id) WHERE tenant IS NOT NULL;
 CREATE INDEX stalled_runs ON outlast.runs (stalled_at) WHERE stalled_at IS NOT NULL;
 
@@ -67,17 +70,29 @@ CREATE TABLE outlast.tasks (
 CREATE INDEX tasks_to_sweep ON outlast.tasks (sweep_at);
 CREATE INDEX tasks_in_a_queue ON outlast.tasks (due_at) WHERE holder IS NULL;  -- for the queue age
 
+-- What an activity shows of its work so far. It goes with its task.
+CREATE TABLE outlast.previews (
+    run_id  text COLLATE "C" NOT NULL,
+    task    text COLLATE "C" NOT NULL,
+    place   integer[] NOT NULL,  -- the run's last event at the claim, the attempt, and the number within it
+    at      timestamptz NOT NULL DEFAULT outlast.now(),
+    payload bytea NOT NULL,
+    PRIMARY KEY (run_id, place, task),
+    FOREIGN KEY (run_id, task) REFERENCES outlast.tasks ON DELETE CASCADE
+);
+
 CREATE TABLE outlast.waits (
     run_id    text COLLATE "C" NOT NULL REFERENCES outlast.runs ON DELETE CASCADE,
     signal    text COLLATE "C" NOT NULL,
+    type      text NOT NULL,
     tenant    text,
     request   integer NOT NULL,  -- the event that holds the question
     deadline  timestamptz NOT NULL,
     closed_by integer,           -- the event that won it
     PRIMARY KEY (run_id, signal)
 );
-CREATE INDEX open_waits ON outlast.waits (run_id, request) WHERE closed_by IS NULL;
-CREATE INDEX open_waits_of_a_tenant ON outlast.waits (tenant, run_id, request) WHERE closed_by IS NULL;
+CREATE INDEX open_waits ON outlast.waits (type, run_id, request) WHERE closed_by IS NULL;
+CREATE INDEX open_waits_of_a_tenant ON outlast.waits (type, tenant, run_id, request) WHERE closed_by IS NULL;
 
 -- Every change to a run. It saves nothing, and returns no row, if the run is not as its writer read it or the task to
 -- finish is not the writer's. It is a function so that a step costs one round trip, on plans that are kept.
@@ -132,9 +147,9 @@ BEGIN
     SELECT coalesce(array_agg(name), '{}') INTO added FROM task;
 
     IF new.waits IS NOT NULL THEN
-        INSERT INTO outlast.waits (run_id, tenant, signal, request, deadline)
-        SELECT new.id, run_tenant, w.signal, w.request, saved_at + w.timeout * one_second
-        FROM json_to_recordset(new.waits) AS w (signal text, request int, timeout float8);
+        INSERT INTO outlast.waits (run_id, tenant, signal, type, request, deadline)
+        SELECT new.id, run_tenant, w.signal, w.type, w.request, saved_at + w.timeout * one_second
+        FROM json_to_recordset(new.waits) AS w (signal text, type text, request int, timeout float8);
     END IF;
     IF new.close IS NOT NULL THEN  -- a wait's timer is the task of the same name
         DELETE FROM outlast.tasks WHERE run_id = new.id AND name = new.close->>'signal';

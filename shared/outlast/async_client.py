@@ -1,0 +1,74 @@
+"""The client for async code. Each method is the sync client's own, run in a thread."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import httpx2
+
+from outlast.client import Client
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+MAX_REQUESTS_AT_ONCE = 100  # as many as the HTTP client has connections
+
+
+def _call(
+    method: Callable[Concatenate[Client, P], T],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    @wraps(method)
+    async def call(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._in_thread(partial(method, self._client, *args, **kwargs))
+
+    return call
+
+
+def _iterate(
+    method: Callable[Concatenate[Client, P], Iterator[T]],
+) -> Callable[Concatenate["AsyncClient", P], AsyncIterator[T]]:
+    @wraps(method)
+    async def iterate(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
+        items = method(self._client, *args, **kwargs)
+        while (item := await self._in_thread(lambda: next(items, None))) is not None:
+            yield item
+
+    return iterate
+
+
+class AsyncClient:
+    """Takes what `Client` takes. A call that is cancelled goes on in its thread until the client is closed."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        authorizer: str | None = None,
+        transport: httpx2.BaseTransport | None = None,
+    ) -> None:
+        self._client = Client(url, api_key, authorizer=authorizer, transport=transport)
+        self._threads = ThreadPoolExecutor(MAX_REQUESTS_AT_ONCE, thread_name_prefix="outlast-client")
+
+    start, fork, steer, cancel = _call(Client.start), _call(Client.fork), _call(Client.steer), _call(Client.cancel)
+    get, wait, messages = _call(Client.get), _call(Client.wait), _call(Client.messages)
+    approve, edit, reject = _call(Client.approve), _call(Client.edit), _call(Client.reject)
+    answer, events_link = _call(Client.answer), _call(Client.events_link)
+    create_key, revoke_key = _call(Client.create_key), _call(Client.revoke_key)
+    runs, approvals, keys = _iterate(Client.runs), _iterate(Client.approvals), _iterate(Client.keys)
+    events, stream = _iterate(Client.events), _iterate(Client.stream)
+
+    async def close(self) -> None:
+        self._client.close()
+        self._threads.shutdown(wait=False)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)

@@ -1,0 +1,74 @@
+"""Follow a run in the terminal, asking at each approval."""
+
+import typer
+
+from outlast.cli.approvals import ask_about
+from outlast.cli.output import inline, say, say_one
+from outlast.client import Client
+from outlast.text import visible
+from outlast.wire import Event, Run, RunNotCompleted
+
+EXIT_NOT_COMPLETED, EXIT_SUSPENDED = 1, 3
+
+
+class _Screen:
+    def __init__(self) -> None:
+        self.live = ""  # the text of the latest attempt at a turn, as far as it has been shown
+        self._mid_line = False
+
+    def show(self, event: Event) -> None:
+        fields = event.model_extra or {}
+        if event.type == "delta":
+            self._type(fields["text"])
+            return
+        if event.type == "turn_completed" and self._mid_line:  # previews end with their turn, read or not
+            self._type(fields.get("text", "").removeprefix(self.live))
+        if self._mid_line and event.type != "steered":
+            say("" if event.type == "turn_completed" else " [abandoned]")
+            self._mid_line = False
+        if event.type == "start":
+            self.live = ""
+        elif progress := _progress(event):
+            say(f"  {progress}", err=True)
+
+    def _type(self, text: str) -> None:
+        typer.echo(visible(text), nl=False)
+        self.live, self._mid_line = self.live + text, True
+
+
+def follow(client: Client, run: Run, as_json: bool) -> None:
+    say(f"Started {run.run_id} on {run.thread_id}", err=True)
+    screen, cursor = _Screen(), None
+    while not run.ended_at:
+        for event in client.stream(run.run_id, cursor):
+            screen.show(event)
+            cursor = event.cursor
+        run = client.get(run.run_id)
+        if run.status == "suspended" and not (run.approvals and ask_about(client, run.approvals[0])):
+            command = "Decide with `outlast approvals`" if run.approvals else "Answer with `outlast runs answer`"
+            say(f"The run is waiting. {command}.", err=True)
+            break
+    if as_json or result(run) != screen.live or not screen.live:
+        say_one(run, as_json, result(run))
+    if run.status != "completed":
+        raise typer.Exit(EXIT_NOT_COMPLETED if run.ended_at else EXIT_SUSPENDED)
+
+
+def result(run: Run) -> str:
+    if run.status != "completed":
+        return str(RunNotCompleted(run))
+    return run.output if isinstance(run.output, str) else inline(run.output)
+
+
+def _progress(event: Event) -> str | None:
+    fields = event.model_extra or {}
+    match event.type:
+        case "tool_completed":
+            return f"{fields['tool'] or 'unknown tool'}: {fields['outcome']}"
+        case "turn_failed":
+            return f"the model call failed: {fields['failure']['message']}"
+        case "wait_expired":
+            return "an approval's deadline passed"
+        case "task_abandoned":
+            return f"a {fields['task']} step was given up after its worker was lost"
+    return None
