@@ -26,9 +26,13 @@ class Server:
     rounds: list = field(default_factory=list)
     errors: list = field(default_factory=list)
     bodies: list = field(default_factory=list)
+    headers: list = field(default_factory=list)
+    error_text: str = "no"
 
     def __call__(self, environ, start_response):
-        body = json.loads(Request(environ).get_data())
+        request = Request(environ)
+        body = json.loads(request.get_data())
+        self.headers.append({name.lower(): value for name, value in request.headers})
         self.bodies.append(body)
         status, headers = 200, {}
         if self.errors:
@@ -47,11 +51,11 @@ class Server:
 class OpenAI(Server):
     micros_per_reply = 3500
 
-    def model(self):
-        return OpenAIChatModel("gpt-4o", provider=OpenAIProvider(base_url=self.url, api_key="dummy"))
+    def model(self, name="gpt-4o", **options):
+        return OpenAIChatModel(name, provider=OpenAIProvider(base_url=self.url, api_key="dummy"), **options)
 
     def error(self, status):
-        return {"error": {"message": "no", "type": "error", "code": None}}, {}
+        return {"error": {"message": self.error_text, "type": "error", "code": None}}, {}
 
     def reply(self, calls):
         tool_calls = [
@@ -89,7 +93,7 @@ class Anthropic(Server):
 
     def error(self, status):
         kind = {400: "invalid_request_error", 429: "rate_limit_error", 500: "api_error"}[status]
-        return {"type": "error", "error": {"type": kind, "message": "no"}}, {}
+        return {"type": "error", "error": {"type": kind, "message": self.error_text}}, {}
 
     def reply(self, calls):
         uses = [{"type": "tool_use", "id": id, "name": name, "input": arguments} for id, name, arguments in calls]
@@ -120,7 +124,7 @@ class Bedrock(Server):
 
     def error(self, status):
         kind = {400: "ValidationException", 429: "ThrottlingException", 500: "InternalServerException"}[status]
-        return {"message": "no"}, {"x-amzn-ErrorType": kind}
+        return {"message": self.error_text}, {"x-amzn-ErrorType": kind}
 
     def reply(self, calls):
         uses = [{"toolUse": {"toolUseId": id, "name": name, "input": arguments}} for id, name, arguments in calls]
