@@ -142,7 +142,7 @@ def test_rich_results_reach_the_wire_as_under_agent_run_across_restarts(outlast_
     asyncio.run(Agent(server.model(), tools=[get]).run("hello"))
     expected, server.bodies = server.bodies, []
     harness = Harness()
-    harness.add(Agent(server.model(), name="support", tools=[get]))
+    harness.add(Agent(server.model(), name="support", tools=[get]), prompt_cache_key=False)
     deployment = outlast_deploy(harness)
 
     done = finish_cold(deployment, lambda: harness, deployment.client.start("support", "hello"))
