@@ -8,10 +8,13 @@ from typing import Any, ParamSpec, TypeVar
 
 from pydantic_ai import Agent
 
+from outlast.bridge.sessions import Sessions
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
 STOP_GRACE_SECONDS = 0.5
+CLOSE_SECONDS = 10
 
 
 class Overran(Exception):
@@ -38,6 +41,7 @@ class Runner:
     """The loop lasts as long as the worker, so models keep their connections between steps."""
 
     def __init__(self) -> None:
+        self.sessions = Sessions()
         self._threads = _Threads()
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(self._threads)
@@ -69,6 +73,8 @@ class Runner:
         raise Overran
 
     def close(self) -> None:
+        closing = asyncio.run_coroutine_threadsafe(self.sessions.close(), self._loop)
+        wait([closing], STOP_GRACE_SECONDS if self.is_stuck else CLOSE_SECONDS)
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def _serve(self) -> None:
