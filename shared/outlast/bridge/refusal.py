@@ -26,18 +26,65 @@ _TESTED = (
     ReinjectSystemPrompt,
     WrapperCapability,
 )
+# pydantic-ai-harness also keeps state in toolsets, stores and files, where `for_run` does not show it.
+# So its capabilities are let in by name.
+_TESTED_IN_HARNESS = {
+    "AskUser",
+    "ClampOversizedMessages",
+    "ClearToolResults",
+    "DeduplicateFileReads",
+    "FallbackCompaction",
+    "InputGuardrail",
+    "OutputGuardrail",
+    "RepairToolArguments",
+    "ReportContextUsage",
+    "SlidingWindowCompaction",
+    "SubAgents",
+    "SummarizingCompaction",
+    "TieredCompaction",
+    "ToolGuardrail",
+    "WarnNearLimits",
+}
+_SHARED_STORE = "it with a `store` that all workers share"
 _EQUIVALENTS = {
+    "BackgroundTools": "`read_only` tools, which run side by side, or a client tool",
+    "CodeMode": "plain tools, or tell the model that variables do not outlive a call",
     "DetectLoops": "the loop guard, which is on by default",
+    "DynamicWorkflow": "`SubAgents`",
+    "FileSystem": "it on a file system that all workers share",
+    "Memory": f"{_SHARED_STORE}, such as `PostgresMemoryStore`",
+    "Planning": f"{_SHARED_STORE}, such as `PostgresPlanStore`",
     "ReinjectSystemPrompt": "it without `replace_existing`: a caller's history already loses its system prompts",
     "RetryOnModelErrors": "Outlast's own retries, which are always on and hold no worker",
+    "Shell": "a tool that runs commands in a sandbox outside the worker",
+    "SpendLimits": f"`usage_limits`, or {_SHARED_STORE}",
+    "StepPersistence": "the run's own events and messages",
+    "SubAgents": "it without `max_calls`, `inherit_tools` and `include_self`, and limit delegation with a policy",
+    "SystemReminders": "an instructions function",
     "ToolBudgets": "`usage_limits=UsageLimits(tool_calls_limit=...)` or a policy",
+    "ToolOutputLimits": f"`tool_output_limit`, or {_SHARED_STORE}",
 }
 
 
-def _has_state_for_a_run(capability: AbstractCapability[Any]) -> bool:
+def _has_state_for_a_run(capability: AbstractCapability[Any], *also_tested: Any) -> bool:
     if isinstance(capability, ReinjectSystemPrompt) and capability.replace_existing:
         return True  # it remembers which system prompts are its own, and without that it drops the others
-    return all(type(capability).for_run is not tested.for_run for tested in _TESTED)
+    return type(capability).for_run not in [tested.for_run for tested in [*also_tested, *_TESTED]]
+
+
+def _objection(capability: Any) -> str | None:
+    in_harness = [kind for kind in type(capability).__mro__ if kind.__module__.startswith("pydantic_ai_harness.")]
+    tested = [kind for kind in in_harness[:1] if kind.__name__ in _TESTED_IN_HARNESS]
+    if _has_state_for_a_run(capability, *tested):
+        return "it sets up state for a run in memory, and every step would start that afresh"
+    if in_harness and not tested:
+        return "it may keep state in a worker's memory or on its disk, and the next step may run on another"
+    if tested and tested[0].__name__ == "SubAgents":
+        if any(agent.max_calls is not None for agent in capability.agents):
+            return "it counts calls in memory, and every step would count afresh"
+        if capability.inherit_tools or capability.include_self:
+            return "a sub-agent would call this agent's tools unseen by its policy"
+    return None
 
 
 def refuse_unsteppable(agent: AbstractAgent[Any, Any], accepted: Collection[type]) -> None:
@@ -46,8 +93,7 @@ def refuse_unsteppable(agent: AbstractAgent[Any, Any], accepted: Collection[type
         if isinstance(capability, WrapperCapability):
             capability.wrapped.apply(check)  # `apply` does not visit a lone capability inside a wrapper
             reason = None if reason == capability.wrapped.durable_unsupported_reason(_ENGINE) else reason
-        if not reason and _has_state_for_a_run(capability):
-            reason = "it sets up state for a run in memory, and every step would start that afresh"
+        reason = reason or _objection(capability)
         if reason and not isinstance(capability, tuple(accepted)):
             name = type(capability).__name__
             instead = f" Use {_EQUIVALENTS[name]}." if name in _EQUIVALENTS else ""
