@@ -13,9 +13,9 @@ import psycopg
 
 from benchmarks import ours, peers, workload
 from outlast import Harness, Rules
+from outlast.activities import AgentActivities
 from outlast.bridge.model_step import ModelStep
 from outlast.loop import call
-from outlast.loop.activities import LoopActivities
 from outlast_functions import sweeper
 
 SYSTEMS = {
@@ -119,7 +119,7 @@ def waiting(system, sql):
     """A sweep that finds 100 lost wake-ups, and a page of approvals, among many runs that wait."""
     system.harness = Harness()
     system.harness.add(workload.make_agent(), policy=Rules(write="ask"))
-    system.worker.activities = LoopActivities(system.worker.engine, system.harness, None)
+    system.worker.activities = AgentActivities(system.worker.engine, system.harness, None)
     system.set_up()
     system.run(1)
     run, found, start = sql("SELECT id FROM outlast.runs"), {}, 2

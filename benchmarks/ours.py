@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 from benchmarks.workload import NO_LIMITS, make_agent
 from outlast import Harness
+from outlast.activities import AgentActivities
 from outlast.api.resolver import Services
 from outlast.deployment import assemble
 from outlast.engine.worker import Worker
 from outlast.local.lambda_events import Context, http_event, sqs_event
 from outlast.local.memory import MemoryCloud
-from outlast.loop.activities import LoopActivities
 from outlast.loop.harness import manifest_of
 from outlast_functions import activity, api, migrate, sweeper, workflow
 
@@ -27,7 +27,7 @@ class Outlast:
         self.cloud = MemoryCloud(lambda: datetime.now(UTC))
         self.engine, ours, theirs = (assemble(lambda: url, self.cloud, self.cloud, self.cloud) for _ in range(3))
         self.services = Services(theirs)
-        self.worker = Worker(ours, LoopActivities(ours, self.harness, None), lease_seconds=30, chain=self.chain)
+        self.worker = Worker(ours, AgentActivities(ours, self.harness, None), lease_seconds=30, chain=self.chain)
         gc.freeze()  # as the activity function does
 
     def set_up(self):

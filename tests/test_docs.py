@@ -9,6 +9,7 @@ import pytest
 from pydantic_ai.models.test import TestModel
 
 import outlast
+from outlast.loop.harness import manifest_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -50,6 +51,14 @@ def test_the_conversation_sample_continues_a_thread_and_forks_it(app, deploy, mo
         sample = run_sample("docs/conversations.md")
 
     assert [len(deployment.client.messages(run.run_id)) for run in (sample.second, sample.retry)] == [4, 4]
+
+
+def test_the_preset_sample_adds_two_agents(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("support.yaml").write_text(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/presets.md").read_text(), re.S)[1])
+    kinds = manifest_of(run_sample("docs/presets.md").harness).kinds
+
+    assert {name: kind.limits.read_only for name, kind in kinds.items()} == {"support": False, "triage": True}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -9,9 +9,9 @@ from typing import Any
 from aws_lambda_powertools.utilities.batch.types import PartialItemFailureResponse
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
+from outlast.activities import AgentActivities
 from outlast.engine.worker import Worker
 from outlast.logs import logger
-from outlast.loop.activities import LoopActivities
 from outlast.loop.harness import manifest_of
 from outlast.loop.loading import load_harness
 from outlast.loop.notify import Webhook
@@ -64,7 +64,7 @@ def worker() -> Worker:
     settings, engine = runtime.settings(), runtime.engine()
     url, secret = settings.webhook_url, settings.webhook_secret
     webhook = Webhook(url, secret, settings.api_url) if url and secret else None
-    activities = LoopActivities(engine, load_harness(settings.app), webhook)
+    activities = AgentActivities(engine, load_harness(settings.app), webhook)
     export_spans_if_asked()
     gc.freeze()  # all that was imported is here to stay, and every full collection would walk it
     return Worker(engine, activities, lease_seconds=settings.lease_seconds, chain=settings.chain)

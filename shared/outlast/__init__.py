@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from outlast.async_client import AsyncClient
+    from outlast.bridge.healing import Repair, SelfHealing
     from outlast.client import ApiError, Client
     from outlast.loop.context import RunInfo, current_call
     from outlast.loop.harness import Harness
     from outlast.loop.policy import Deny, Rules, ToolCall
+    from outlast.loop.preset import Preset
     from outlast.wire import Approval, Event, Run, RunNotCompleted
 
 _HOMES = {
@@ -23,6 +25,9 @@ _HOMES = {
     "Deny": "loop.policy",
     "Event": "wire",
     "Harness": "loop.harness",
+    "Preset": "loop.preset",
+    "Repair": "bridge.healing",
+    "SelfHealing": "bridge.healing",
     "Rules": "loop.policy",
     "Run": "wire",
     "RunInfo": "loop.context",
@@ -38,10 +43,13 @@ __all__ = [
     "Deny",
     "Event",
     "Harness",
+    "Preset",
+    "Repair",
     "Rules",
     "Run",
     "RunInfo",
     "RunNotCompleted",
+    "SelfHealing",
     "ToolCall",
     "current_call",
 ]

@@ -56,6 +56,7 @@ class AsyncClient:
     get, wait, messages = _call(Client.get), _call(Client.wait), _call(Client.messages)
     approve, edit, reject = _call(Client.approve), _call(Client.edit), _call(Client.reject)
     answer, events_link = _call(Client.answer), _call(Client.events_link)
+    export_state = _call(Client.export_state)
     create_key, revoke_key = _call(Client.create_key), _call(Client.revoke_key)
     runs, approvals, keys = _iterate(Client.runs), _iterate(Client.approvals), _iterate(Client.keys)
     events, stream = _iterate(Client.events), _iterate(Client.stream)

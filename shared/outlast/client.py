@@ -61,7 +61,9 @@ class Client:
             transport=transport,
         )
 
-    def start(self, /, kind: str, input: Input, *, idempotency_key: str | None = None, **settings: Any) -> Run:
+    def start(
+        self, /, kind: str, input: Input | None = None, *, idempotency_key: str | None = None, **settings: Any
+    ) -> Run:
         """Start a run. `settings` are the other fields of `POST /v1/runs`, such as `thread_id`."""
         return self._start("/v1/runs", {"kind": kind, "input": input, **settings}, idempotency_key)
 
@@ -78,9 +80,9 @@ class Client:
         """Start a new thread from a copy of the run's conversation: all of it, or what came before `turn`."""
         return self._start(_run_path(run_id) + "/fork", {"input": input, "turn": turn, **settings}, idempotency_key)
 
-    def steer(self, run_id: str, input: str, input_id: str | None = None) -> str:
+    def steer(self, run_id: str, input: Input, input_id: str | None = None) -> str:
         """Add to what the user has said, before the run's next model call. Returns the input's id."""
-        body = {"input": input, "input_id": input_id or secrets.token_hex(16)}
+        body = {"input": to_jsonable_python(input, bytes_mode="base64"), "input_id": input_id or secrets.token_hex(16)}
         return Steered(**self._request("POST", _run_path(run_id) + "/steer", json=body)).input_id
 
     def get(self, run_id: str) -> Run:
@@ -114,9 +116,13 @@ class Client:
             for run in self._pages("/v1/runs", kind=kind, status=status, tenant=tenant, thread_id=thread_id)
         )
 
-    def messages(self, run_id: str) -> list[dict[str, Any]]:
-        """The conversation, as JSON that `pydantic_ai.ModelMessagesTypeAdapter` reads."""
-        return list(self._pages(_run_path(run_id) + "/messages"))
+    def messages(self, run_id: str, *, new: bool = False) -> list[dict[str, Any]]:
+        """The conversation, or only this run's part, as JSON that `pydantic_ai.ModelMessagesTypeAdapter` reads."""
+        return list(self._pages(_run_path(run_id) + "/messages", new="true" if new else None))
+
+    def export_state(self, run_id: str) -> dict[str, Any]:
+        """JSON to pass as `state` to `start`, in this deployment or another."""
+        return dict(self._request("GET", _run_path(run_id) + "/state"))
 
     def events(self, run_id: str, *, after: int = 0, wait: float = 0) -> Iterator[Event]:
         """The events after number `after`. If there are none yet, waits up to `wait` seconds for one."""

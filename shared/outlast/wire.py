@@ -45,6 +45,7 @@ class RunSummary(BaseModel):
     usage: Usage
     cost_usd_micros: int | None = Field(description="Null while no call has had a known price.")
     rounds: int
+    resets: int = Field(description="Of its context.")
     tool_calls: int
     stalled: bool = Field(description="Its next step cannot be decided. It is retried hourly.")
     created_at: datetime
@@ -77,10 +78,19 @@ class RunNotCompleted(Exception):
 class Event(BaseModel):
     model_config = ConfigDict(extra="allow")
 
+    run_id: str
+    thread_id: str
     sequence: int
     type: str
     at: datetime
     cursor: str = Field(description="To go on from just after this item.")
+
+
+class RunState(BaseModel):
+    version: Literal[1] = 1
+    thread_id: str
+    messages: list[dict[str, Any]]
+    input_ids: list[str] = Field([], description="Of the steers in it.")
 
 
 class Key(BaseModel):

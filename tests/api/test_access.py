@@ -9,6 +9,7 @@ ROUTES = {
     "GET /v1/runs": ("reader", None),
     "GET /v1/runs/{run_id}": ("reader", None),
     "GET /v1/runs/{run_id}/messages": ("reader", None),
+    "GET /v1/runs/{run_id}/state": ("reader", None),
     "GET /v1/runs/{run_id}/events": ("reader", None),
     "POST /v1/runs/{run_id}/links": ("reader", None),
     "GET /v1/approvals": ("reader", None),

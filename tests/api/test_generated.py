@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
 from outlast.engine import waits
+from tests.api.test_access import ROUTES
 from tests.scripted import run
 
 EXAMPLES = 20  # for each operation, in each mode
@@ -25,15 +26,17 @@ def test_generated_requests_never_get_a_5xx(deployment, http):
         engine = deployment._engine
         token = engine.codec.decode(waits.find(engine, approval.run_id, approval.signal).question)["token"]
         key = deployment.client.create_key("reader")
-        return {"run_id": approval.run_id, "signal": approval.signal, "token": token, "key_id": key.id}
+        tokens = {"token": token, "events_token": deployment.client.events_link(approval.run_id).partition("=")[2]}
+        return {"run_id": approval.run_id, "signal": approval.signal, "key_id": key.id, **tokens}
 
     def send(case, real):
         ids = {name: real.get(name) or quote(str(id), safe="%") for name, id in (case.path_parameters or {}).items()}
         query, body = dict(case.query or {}), case.body
         if real and "/links/" in case.path:
-            query["token"] = real["token"]
-        if real and isinstance(body, dict) and "kind" in body:
-            body = body | {"kind": "support"}
+            query["token"] = real["token" if "signal" in ids else "events_token"]
+        if real.get("valid"):  # most generated bodies stop at validation, so these keep one generated field at most
+            valid = ROUTES.get(case.operation.label, (None, {"decision": "approve"}))[1] or {}
+            body = dict(list(body.items())[-1:] if isinstance(body, dict) else ()) | valid
         if case.path.endswith("/form"):  # the document describes no form
             body = b"decision=edit&arguments=%7B%22amount%22%3A2%7D"
         elif not isinstance(body, bytes):
@@ -53,7 +56,10 @@ def test_generated_requests_never_get_a_5xx(deployment, http):
                 phases=[Phase.generate],
                 suppress_health_check=list(HealthCheck),
             )
-            @given(st.just(real) | st.just({}), operation.as_strategy(mode) | operation.as_strategy())
+            @given(
+                st.sampled_from([real | {"valid": True}, real, {}]),
+                operation.as_strategy(mode) | operation.as_strategy(),
+            )
             def check(real, case):
                 reply = send(case, real)
                 statuses[case.operation.label].add(reply.status_code)

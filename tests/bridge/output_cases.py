@@ -117,7 +117,7 @@ def tool_submits_the_output(world):
 
 def after_run_sees_a_submitted_output(world):
     tools = [_submitter(world)]
-    return world.agent(call("submit"), output_type=_Answer, tools=tools, capabilities=[_after_run(world)])
+    return world.agent(call("submit"), output_type=[_Answer, str], tools=tools, capabilities=[_after_run(world)])
 
 
 def after_run_changes_the_output_once(world):

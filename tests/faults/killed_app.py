@@ -6,7 +6,7 @@ import os
 import random
 from pathlib import Path
 
-from outlast.loop.activities import LoopActivities
+from outlast.activities import AgentActivities
 from tests.faults import agent
 
 
@@ -21,5 +21,5 @@ async def inside(what):
         raise ConnectionError
 
 
-LoopActivities.perform = agent.noting_claims(LoopActivities.perform)
+AgentActivities.perform = agent.noting_claims(AgentActivities.perform)
 harness = agent.build(note, inside)

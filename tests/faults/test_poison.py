@@ -2,7 +2,7 @@
 
 import pytest
 
-from outlast.loop.activities import LoopActivities
+from outlast.activities import AgentActivities
 from tests.loop.shop import Shop
 from tests.scripted import call
 
@@ -21,14 +21,14 @@ def statuses(deployment, run_ids):
 
 
 def test_an_activity_that_always_raises_fails_only_its_run(deployment, monkeypatch):
-    run_ids, perform = start_three(deployment), LoopActivities.perform
+    run_ids, perform = start_three(deployment), AgentActivities.perform
 
     def poisoned(self, claim, *rest):
         if claim.run.id == run_ids[1]:
             raise MemoryError
         return perform(self, claim, *rest)
 
-    monkeypatch.setattr(LoopActivities, "perform", poisoned)
+    monkeypatch.setattr(AgentActivities, "perform", poisoned)
     deployment.drain()
     assert statuses(deployment, run_ids) == ["completed", "running", "completed"]
     assert deployment.client.wait(run_ids[1]).failure.code == "worker_lost"

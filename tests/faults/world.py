@@ -13,11 +13,11 @@ from types import SimpleNamespace
 
 import psycopg
 
+from outlast.activities import AgentActivities
 from outlast.api.resolver import Services
 from outlast.deployment import assemble
 from outlast.engine.worker import Worker
 from outlast.local.lambda_events import Context, http_event, sqs_event
-from outlast.loop.activities import LoopActivities
 from outlast_functions import activity, api, sweeper, workflow
 from tests.faults.agent import noting_claims
 from tests.faults.invariants import require
@@ -48,11 +48,11 @@ MAX_STEPS = 2000
 MAX_NESTING = 3
 
 
-class Activities(LoopActivities):
+class Activities(AgentActivities):
     def perform(self, *arguments):
         world = self.world
         world.may_freeze("before")
-        outcomes = noting_claims(LoopActivities.perform)(self, *arguments)
+        outcomes = noting_claims(AgentActivities.perform)(self, *arguments)
         world.may_freeze("after")
         # A rival that dies with the task in hand is what leaves a frozen worker something to overwrite.
         if world.strikes("worker killed after its work", boost=6 if world.frozen else 1):

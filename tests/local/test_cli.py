@@ -154,3 +154,23 @@ def test_run_stops_at_a_client_tool_which_is_then_answered(dev, cli, tag):
     cli("runs", "answer", pending["run_id"], pending["signal"], "by hand")
 
     assert (done.returncode, dev.client.wait(pending["run_id"]).output) == (3, "by hand")
+
+
+def test_a_thread_is_continued_forked_and_exported(dev, cli, tag, tmp_path):
+    first = cli("run", "support", f"{tag} work", "--thread", tag, "--json")
+    fork = cli("runs", "fork", first["run_id"], "--turn", "1", "--json")
+    (state := tmp_path / "state.json").write_text(cli("runs", "export", first["run_id"]), encoding="utf-16")
+
+    assert (fork["output"], fork["usage"]["requests"]) == (first["output"], 1)
+    assert [run["run_id"] for run in cli("runs", "--thread", tag, "--json")] == [first["run_id"]]
+    assert "allow_history" in error_line(dev.outlast("run", "support", "--state", str(state)))
+
+
+def test_a_waiting_run_is_steered_with_a_file(dev, cli, tag, tmp_path):
+    waiting = dev.client.wait(dev.client.start("support", f"{tag} refund").run_id)
+    (picture := tmp_path / "a.png").write_bytes(b"\xff")
+    cli("runs", "steer", waiting.run_id, "Look.", "--attach", str(picture))
+    cli("runs", "cancel", waiting.run_id)
+
+    text, file = dev.client.messages(waiting.run_id)[-1]["parts"][-1]["content"]
+    assert (text, file["media_type"]) == ("Look.", "image/png")

@@ -132,7 +132,9 @@ def test_files_in_the_input_reach_the_model_whole_and_stay_on_the_thread(deploy)
     "file",
     [{"kind": "hologram"}, ImageUrl("s3://ours/a.png"), ImageUrl("http://a.test/a.png", force_download="allow-local")],
 )
-def test_a_file_that_is_malformed_or_would_use_the_deployments_rights_fails_the_run(deploy, file):
-    script = Script()
+def test_a_file_that_is_malformed_or_would_use_the_deployments_rights_is_refused(deploy, file):
+    client = deploy(Script().agent()).client
+    run_id = client.start("support", "a").run_id
 
-    assert (run(deploy(script.agent()), ["Look.", file]).failure.code, script.requests) == ("invalid_input", [])
+    assert refusal(client.start, "support", ["Look.", file]) == (422, "invalid_request")
+    assert refusal(client.steer, run_id, ["Look.", file]) == (422, "invalid_request")

@@ -1,16 +1,18 @@
 """Request bodies: their limits and their shapes."""
 
 import base64
+import re
 from codecs import BOM_UTF8
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic_core import from_json
 
+from outlast.api.content import ClientToolsets, Input
 from outlast.api.problems import Problem
 from outlast.engine.workflow import Json
-from outlast.loop.limits import Count, Positive, WaitSeconds
-from outlast.wire import Role
+from outlast.loop.limits import Count, Positive, UsageBounds, WaitSeconds
+from outlast.wire import Role, RunState
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
 MAX_SIGNAL_BYTES = 256 * 1024
@@ -25,12 +27,6 @@ class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-Input = Annotated[
-    Annotated[str, Field(min_length=1)] | Annotated[list[str | Json], Field(min_length=1)],
-    Field(description="Text, or a list of text and files in Pydantic AI's JSON."),
-]
-
-
 class _RunSettings(_Body):
     max_steps: Count | None = None
     max_total_tokens: Positive | None = None
@@ -39,18 +35,33 @@ class _RunSettings(_Body):
     max_request_bytes: Count | None = None
     read_only: bool | None = None
     loop_guard: bool | None = None
+    usage_limits: UsageBounds | None = Field(None, description="In place of all of the agent's.")
     stream: bool | None = Field(None, description="Show each turn's text while it is being written.")
 
 
 class StartRun(_RunSettings):
     kind: str = Field(description="The agent's name.")
-    input: Input
+    input: Input | None = Field(None, description="Not needed to go on from a state, or with an `input_factory`.")
     thread_id: Plain | None = Field(None, description="Continues that thread, or begins one with that id.")
     system: str | None = Field(None, description="Further instructions. The agent must allow them.")
     history: list[Json] | None = Field(None, description="Earlier messages. The agent must allow them.")
     session: str | None = Field(None, max_length=1024)
     tenant: Plain | None = Field(None, description="Ignored when the key has a tenant.")
     context: Json | None = Field(None, description="For the agent's `deps` factory.")
+    state: RunState | None = Field(None, description="An exported one. The agent must allow `history`.")
+    metadata: Json | None = Field(None, description="Pydantic AI's metadata of the run.")
+    skills: list[Plain] | None = Field(None, max_length=32, description="Which of the agent's to offer.")
+    guidance: dict[str, str] | None = Field(None, description="Tool descriptions. The agent must allow `system`.")
+    toolset_instructions: bool | None = None
+    client_toolsets: ClientToolsets | None = None
+
+    @model_validator(mode="after")
+    def _has_one_past(self) -> Self:
+        if self.state and self.history:
+            raise ValueError("send `state` or `history`, not both")
+        if self.state and not re.fullmatch(PLAIN, self.state.thread_id):
+            raise ValueError("`state.thread_id` is not a thread's id")
+        return self
 
 
 class ForkRun(_RunSettings):
@@ -66,7 +77,7 @@ class ForkRun(_RunSettings):
 
 
 class Steer(_Body):
-    input: str = Field(min_length=1)
+    input: Input
     input_id: Plain | None = Field(None, description="A repeat of an id changes nothing.")
 
 

@@ -95,11 +95,20 @@ def _page(run_id: str, cursor: str, *, live: bool) -> wire.EventPage:
     assert run
     through = min(run.sequence, after + ITEMS_PER_PAGE)
     stored = history.read(engine, run_id, after, through) if through > after else []
-    items = [views.event(engine, event, f"{event.sequence}.{since}.{attempt}.{number}") for event in stored]
+    items = [views.event(engine, run, event, f"{event.sequence}.{since}.{attempt}.{number}") for event in stored]
     if live and through == run.sequence and not run.ended_at:
         for preview in previews.read(
             engine.database, engine.codec, run_id, (since, attempt, number), through, ITEMS_PER_PAGE
         ):
             place = ".".join(map(str, (through, *preview.place)))
-            items.append(wire.Event(sequence=through, at=preview.at, cursor=place, **preview.value))
+            items.append(
+                wire.Event(
+                    run_id=run.id,
+                    thread_id=run.thread_id,
+                    sequence=through,
+                    at=preview.at,
+                    cursor=place,
+                    **preview.value,
+                )
+            )
     return wire.EventPage.model_validate({"events": fitting(items), "status": run.status})

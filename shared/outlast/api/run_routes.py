@@ -3,10 +3,11 @@
 from typing import Annotated
 
 from aws_lambda_powertools.event_handler.openapi.params import Query
+from pydantic_core import to_json
 
 from outlast import wire
 from outlast.api import views
-from outlast.api.bodies import MAX_SIGNAL_BYTES, Steer
+from outlast.api.bodies import MAX_BODY_BYTES, Steer
 from outlast.api.paging import Limit, Name, Position, Wait, fitting, poll
 from outlast.api.problems import Problem, Reply, reply
 from outlast.api.resolver import app, request
@@ -44,16 +45,33 @@ def get_run(run_id: str, wait: Wait = 0) -> Reply:
 
 
 @app.endpoint("GET /v1/runs/<run_id>/messages", "reader", wire.MessagePage)
-def list_messages(run_id: str, cursor: Position = 0, limit: Limit = 500) -> Reply:
+def list_messages(
+    run_id: str, new: Annotated[bool, Query()] = False, cursor: Position = 0, limit: Limit = 500
+) -> Reply:
     """Read a run's conversation, in Pydantic AI's JSON"""
     run = request.run(run_id)
-    messages = request.services.transcripts.of(run).closed(run)
+    transcript = request.services.transcripts.of(run)
+    messages = transcript.closed(run)
+    if new:
+        earlier = len(transcript.task.get("earlier", ()))
+        messages = messages[next((i for i, m in enumerate(messages) if m.get("run_id") == run.id), earlier) :]
     page = fitting(messages[cursor : cursor + limit])
     end = cursor + len(page)
     return reply(wire.MessagePage(messages=page, next_cursor=str(end) if end < len(messages) else None))
 
 
-@app.endpoint("POST /v1/runs/<run_id>/steer", "caller", wire.Steered, max_body=MAX_SIGNAL_BYTES)
+@app.endpoint("GET /v1/runs/<run_id>/state", "reader", wire.RunState)
+def export_state(run_id: str) -> Reply:
+    """Export a run's conversation, to start another from"""
+    run = request.run(run_id)
+    transcript = request.services.transcripts.of(run)
+    state = wire.RunState(thread_id=run.thread_id, messages=transcript.at_boundary(run), input_ids=transcript.steer_ids)
+    if len(to_json(state)) > MAX_BODY_BYTES:
+        raise Problem(413, "state_too_large", "No run could be started from a state this large. Fork the run instead.")
+    return reply(state)
+
+
+@app.endpoint("POST /v1/runs/<run_id>/steer", "caller", wire.Steered)
 def steer_run(run_id: str, steer: Steer) -> Reply:
     """Add to what the user has said, before the run's next model call"""
     input_id, data = steer.input_id or runs.new_id("input"), {"by": request.key.id}

@@ -20,8 +20,16 @@ from outlast.engine.runs import NewRun, ThreadMovedOn
 from outlast.engine.workflow import Json
 from outlast.loop.flow import AGENT_LOOP
 from outlast.loop.limits import Limits, Widens
+from outlast.loop.manifest import Kind
 from outlast.loop.transcript import NoSuchTurn, before_turn
 
+_INHERITED = ("system", "session", "context", "metadata", "skills", "guidance", "toolset_instructions", "client_tools")
+_NEEDS = {
+    "system": "allow_system",
+    "guidance": "allow_system",
+    "history": "allow_history",
+    "client_tools": "allow_run_override",
+}
 IdempotencyKey = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=255)]
 
 
@@ -31,14 +39,24 @@ def start_run(task: StartRun, idempotency_key: IdempotencyKey = None) -> Reply:
     tenant = request.tenant(task.tenant)
 
     def plan() -> NewRun:
-        payload = task.model_dump(
-            include={"input", "system", "history", "session", "context", "stream"}, exclude_none=True
-        )
-        new = _new_run(task.kind, tenant, task.thread_id, _narrowing(task), payload)
-        if last := task.thread_id and runs.last_of_thread(request.engine, tenant, task.thread_id):
+        payload = task.model_dump(include={"input", "history", "stream", *_INHERITED}, exclude_none=True)
+        thread_id = task.thread_id or (task.state.thread_id if task.state else None)
+        if task.state:
+            payload["history"] = task.state.messages
+        if task.client_toolsets is not None:
+            payload["client_tools"] = [tool.model_dump() for toolset in task.client_toolsets for tool in toolset]
+        kind = _kind(task.kind)
+        _check_choices(kind, payload)
+        if last := thread_id and runs.last_of_thread(request.engine, tenant, thread_id):
             _check_it_can_follow(last, task)
-            new.thread_position = last.thread_position + 1
-            new.payload["earlier"] = request.services.transcripts.of(last).closed(last)
+            if not task.state:
+                payload |= _following(last, request.services.transcripts.of(last).closed(last))
+        if task.input is None:
+            if not (kind.has_input_factory or payload.get("history") or payload.get("earlier")):
+                raise Problem(422, "invalid_request", "body.input: this run has nothing else to start from.")
+            payload["make_input"] = kind.has_input_factory and not payload.get("history")
+        new = _new_run(task.kind, kind, tenant, thread_id, _narrowing(task), payload)
+        new.thread_position = last.thread_position + 1 if last else 0
         return new
 
     return _start_once(plan, tenant, idempotency_key, task)
@@ -51,17 +69,16 @@ def fork_run(run_id: str, fork: ForkRun, idempotency_key: IdempotencyKey = None)
 
     def plan() -> NewRun:
         transcript = request.services.transcripts.of(source)
-        payload: Json = {
-            name: transcript.task[name] for name in ("system", "session", "context") if name in transcript.task
-        }
+        payload: Json = {name: transcript.task[name] for name in _INHERITED if name in transcript.task}
         try:
             earlier = transcript.closed(source) if fork.turn is None else before_turn(request.engine, source, fork.turn)
         except NoSuchTurn as error:
             raise Problem(422, "no_such_turn", str(error)) from None
         # Trying a fix must not turn a run that could not write into one that can.
-        inherited = {"read_only": True} if transcript.limits["read_only"] else {}
+        inherited = {"read_only": True} if transcript.limits.get("read_only") else {}
         payload |= {"input": fork.input, "earlier": earlier, "stream": fork.stream}
-        new = _new_run(source.kind, source.tenant, fork.thread_id, inherited | _narrowing(fork), payload)
+        _check_choices(kind := _kind(source.kind), payload)
+        new = _new_run(source.kind, kind, source.tenant, fork.thread_id, inherited | _narrowing(fork), payload)
         new.data["forked_from"] = {"run_id": source.id, "turn": fork.turn}
         return new
 
@@ -73,7 +90,7 @@ def _start_once(
 ) -> Reply:
     engine, key, digest, run = request.engine, None, None, None
     if idempotency_key:
-        key, digest = _hash([tenant, idempotency_key]), _hash([*path, body.model_dump(exclude_none=True)])
+        key, digest = _hash([tenant, idempotency_key]), _hash([*path, body.model_dump(mode="json", exclude_none=True)])
         run = runs.find_by_request(engine, key)
     try:
         run = run or runs.start(engine, plan(), key, digest)
@@ -89,7 +106,7 @@ def _hash(value: object) -> bytes:
 
 
 def _narrowing(body: BaseModel) -> Json:
-    return body.model_dump(include=set(Limits.model_fields), exclude_none=True)
+    return {name: value for name, value in body if name in Limits.model_fields and value is not None}
 
 
 def _check_it_can_follow(last: Run, task: StartRun) -> None:
@@ -101,17 +118,33 @@ def _check_it_can_follow(last: Run, task: StartRun) -> None:
         raise Problem(409, "thread_busy", f"Run {last.id} of this thread has not ended. Steer it, or wait for it.")
 
 
-def _new_run(name: str, tenant: str | None, thread_id: str | None, narrowing: Json, payload: Json) -> NewRun:
+def _following(last: Run, messages: list[Json]) -> Json:
+    replied_at = request.services.transcripts.of(last).replied_at
+    return {"earlier": messages} | ({"earlier_at": replied_at.isoformat()} if replied_at else {})
+
+
+def _kind(name: str) -> Kind:
     manifest = store.read_manifest(request.engine.database)
     kinds = manifest.kinds if manifest else {}
     if not (kind := kinds.get(name)):
         known = ", ".join(sorted(kinds)) or "none"
         raise Problem(422, "unknown_kind", f"There is no agent of kind {name[:64]!r}. Deployed: {known}.")
-    for field, allowed in (("system", kind.allow_system), ("history", kind.allow_history)):
-        if payload.get(field) and not allowed:
-            raise Problem(422, "not_allowed", f"`{field}` needs `harness.add(..., allow_{field}=True)` for this agent.")
+    return kind
+
+
+def _check_choices(kind: Kind, payload: Json) -> None:
+    for field, option in _NEEDS.items():
+        if (payload.get(field) or (field == "client_tools" and field in payload)) and not getattr(kind, option):
+            raise Problem(422, "not_allowed", f"`{field}` needs `harness.add(..., {option}=True)` for this agent.")
+    if unknown := set(payload.get("skills", ())) - set(kind.skills):
+        raise Problem(422, "unknown_skill", f"This agent has no skill named {min(unknown)!r}.")
+
+
+def _new_run(
+    name: str, kind: Kind, tenant: str | None, thread_id: str | None, narrowing: Json, payload: Json
+) -> NewRun:
     try:
-        limits = kind.limits.narrowed(narrowing).model_dump()
+        limits = kind.limits.narrowed(narrowing).model_dump(mode="json", exclude_defaults=True)
     except Widens as error:
         raise Problem(422, "widens_profile", f"{error}.") from None
     data = {"limits": limits, "by": request.key.id, "tenant_declared": tenant != request.key.tenant}

@@ -21,7 +21,7 @@ _SHOWN = {
     "turn_failed": ("failure",),
     "tool_failed": ("failure",),
 }
-_INTERNAL = ("digest", "jitter", "room", "calls", "final", "request", "reply_at")
+_INTERNAL = ("digest", "room", "calls", "final", "request", "reply_at")
 
 
 def summary(run: Run) -> Json:
@@ -38,6 +38,7 @@ def summary(run: Run) -> Json:
         "usage": usage,
         "cost_usd_micros": usage.get("cost_usd_micros"),
         "rounds": state.get("rounds", 0),
+        "resets": state.get("resets", 0),
         "tool_calls": state.get("tool_calls", 0),
         "stalled": run.stalled_at is not None,
         "created_at": run.created_at,
@@ -69,7 +70,7 @@ def approvals(engine: Engine, open_waits: list[waits.Wait]) -> list[wire.Approva
     return fitting(as_approval(wait, engine.codec.decode(wait.question)) for wait in open_waits)
 
 
-def event(engine: Engine, stored: StoredEvent, cursor: str) -> wire.Event:
+def event(engine: Engine, run: Run, stored: StoredEvent, cursor: str) -> wire.Event:
     fields = {name: value for name, value in stored.data.items() if name not in _INTERNAL}
     if stored.payload and (shown := _SHOWN.get(stored.type)):
         payload = engine.codec.decode(stored.payload)
@@ -80,4 +81,12 @@ def event(engine: Engine, stored: StoredEvent, cursor: str) -> wire.Event:
         fields["text"] = "".join(
             part["content"] for reply in replies for part in reply["parts"] if part["part_kind"] == "text"
         )
-    return wire.Event(sequence=stored.sequence, type=stored.type, at=stored.at, cursor=cursor, **fields)
+    return wire.Event(
+        run_id=run.id,
+        thread_id=run.thread_id,
+        sequence=stored.sequence,
+        type=stored.type,
+        at=stored.at,
+        cursor=cursor,
+        **fields,
+    )

@@ -15,7 +15,7 @@ from pydantic_ai.messages import (
     sanitize_messages,
 )
 
-from outlast.bridge.messages import Json, load, load_parts
+from outlast.bridge.messages import Json, dump_parts, load, load_parts
 
 
 class InvalidTask(ValueError):
@@ -36,6 +36,12 @@ def import_prompt(input: str | list[Any] | None) -> str | Sequence[UserContent] 
         # Such a file would be read with the deployment's own rights, not the caller's.
         raise InvalidTask("input", "a file must be inline, or at an http or https URL that is not local")
     return part.content
+
+
+def export_prompt(prompt: object) -> Any:
+    if not (prompt and isinstance(prompt, str | list | tuple)):
+        raise InvalidTask("input", "`input_factory` must return text or a list of content, and not an empty one")
+    return dump_parts([UserPromptPart(prompt)])[0]["content"]
 
 
 def import_history(history: Sequence[Json]) -> list[ModelMessage]:

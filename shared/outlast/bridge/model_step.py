@@ -1,6 +1,6 @@
 """One model request: settle the last round, send the request, and see what the response asks for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_ai import CallToolsNode, ModelRequestNode, RunUsage, ToolDefinition, UsageLimitExceeded
 from pydantic_ai._agent_graph import SetFinalResult
 from pydantic_ai._output import OutputSubmission
-from pydantic_ai.messages import ModelRequest, ModelResponse, ToolCallPart, ToolReturnPart
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolCallPart, ToolReturnPart, UserPromptPart
 from pydantic_ai.result import FinalResult
 from pydantic_graph import End
 
@@ -17,9 +17,10 @@ from outlast.bridge import submissions
 from outlast.bridge.arguments import as_validated, make_storable
 from outlast.bridge.carry import Carry, Effects, Run
 from outlast.bridge.errors import retry_after
+from outlast.bridge.integrity import finished_parts
 from outlast.bridge.messages import Json
 from outlast.bridge.opening import Opening
-from outlast.bridge.requests import IN_MODEL_STEP, RequestGate, RequestTooLarge
+from outlast.bridge.requests import IN_MODEL_STEP, Halt, RequestGate
 from outlast.bridge.settling import Node, RoundResults, is_output_call, run_output_calls, settle, unanswered
 
 
@@ -54,6 +55,10 @@ class ModelStep:
     results: RoundResults = field(default_factory=RoundResults)
     steers: Sequence[Json] = ()  # parts to add to the request
     last_attempt: bool = True
+    failed_usage: RunUsage = field(default_factory=RunUsage)  # of earlier attempts at this turn
+    continuation: str | None = None  # with it, a response that breaks off is kept, and this follows it
+    is_aside: Callable[[], bool] = bool  # whether the response is one that cannot be the run's answer
+    broken_off: Turn | None = None
     usage: RunUsage = field(default_factory=RunUsage)  # the run's, so far
     _usage_before: RunUsage | None = None
 
@@ -64,26 +69,40 @@ class ModelStep:
 
     async def run(self, opening: Opening) -> Turn:
         IN_MODEL_STEP.set(True)  # for the task that runs this step, and no other
-        turn = Turn()
+        turn, output = Turn(), None
         # Errors that do not end the run are kept from the agent's `on_run_error`.
         passing: Exception | None = None
         async with opening.open(self.gate, self.usage) as run:
             try:
-                await self._advance(opening, run, turn)
+                output = await self._advance(opening, run, turn)
             except UsageLimitExceeded:
                 turn.over_usage_limit = True
             except Exception as error:
-                will_retry = not self.last_attempt and retry_after(error) is not None
-                if not (will_retry or isinstance(error, RequestTooLarge)):
+                transient = retry_after(error) is not None
+                if transient and self.continuation:
+                    self._keep_broken_response(run, turn, self.continuation)
+                if not ((transient and not self.last_attempt) or isinstance(error, Halt)):
                     raise
                 passing = error
         if passing:
             raise passing
         if run.result:  # only now: `after_run` may change the output, and `on_run_error` may supply one
+            if not (output and output.data.output is run.result.output):
+                submissions.check(run.result.output, opening.agent)
             turn.output = {"value": codec.jsonable(run.result.output)}
             # A steer may yet come, and the run go on with a request that holds only that.
             turn.carry = replace(Carry.of(run, copy(self.usage)), next_request=ModelRequest([])).dump()
-        now = self.gate.warm.dump(run.all_messages())
+        return self._with_messages(turn, run.all_messages())
+
+    def _keep_broken_response(self, run: Run, turn: Turn, continuation: str) -> None:
+        *earlier, last = run.all_messages() or [ModelRequest([])]
+        if isinstance(last, ModelResponse) and last.state == "interrupted" and (parts := finished_parts(last)):
+            carry = replace(Carry.of(run, copy(self.usage)), next_request=ModelRequest([UserPromptPart(continuation)]))
+            turn = replace(turn, carry=carry.dump())
+            self.broken_off = self._with_messages(turn, [*earlier, replace(last, parts=parts)])
+
+    def _with_messages(self, turn: Turn, messages: Sequence[ModelMessage]) -> Turn:
+        now = self.gate.warm.dump(messages)
         turn.keep = next(
             (
                 index
@@ -95,7 +114,7 @@ class ModelStep:
         turn.messages = now[turn.keep :]
         return turn
 
-    async def _advance(self, opening: Opening, run: Run, turn: Turn) -> None:
+    async def _advance(self, opening: Opening, run: Run, turn: Turn) -> End[FinalResult[Any]] | None:
         node = await (
             self._begin(opening, run) if self.carry is None else self._resume(opening, run, Carry.load(self.carry))
         )
@@ -112,10 +131,13 @@ class ModelStep:
                 make_storable(call)
             if response.finish_reason == "length":
                 turn.capped = True
-                return
+                return None
             _give_calls_their_own_ids(response)
             calls = [call for call in response.tool_calls if not is_output_call(run, call)]
-            if not calls:
+            if self.is_aside():
+                if not (calls := response.tool_calls):
+                    node = ModelRequestNode(ModelRequest([]))
+            elif not calls:
                 node = await run.next(node)
             elif run.ctx.deps.end_strategy == "early" and len(calls) < len(response.parts):
                 # A valid output means that no tool is dispatched.
@@ -129,18 +151,21 @@ class ModelStep:
             turn.calls = self._dispatch(run, calls)
         if isinstance(node, SetFinalResult):
             node = await run.next(node)
-        if not isinstance(node, End):
-            carry = Carry.of(run, usage_before_request)
-            carry.next_request = node.request if isinstance(node, ModelRequestNode) else None
-            carry.output_parts = output_parts
-            turn.carry = carry.dump()
+        if isinstance(node, End):
+            return node
+        carry = Carry.of(run, usage_before_request)
+        carry.next_request = node.request if isinstance(node, ModelRequestNode) else None
+        carry.output_parts = output_parts
+        turn.carry = carry.dump()
+        return None
 
     async def _begin(self, opening: Opening, run: Run) -> Node:
+        self.usage.incr(self.failed_usage)
         self._usage_before = copy(self.usage)
         if history := run.all_messages():
             # An imported history has lost its system prompt, and Pydantic AI adds one only to an empty history.
-            prompt = run.ctx.deps.prompt
-            parts = await opening.agent.system_prompt_parts(deps=opening.deps, message_history=history, prompt=prompt)
+            prompt, deps = run.ctx.deps.prompt, run.ctx.deps.user_deps
+            parts = await opening.agent.system_prompt_parts(deps=deps, message_history=history, prompt=prompt)
             if isinstance(history[0], ModelRequest):
                 history[0] = replace(history[0], parts=[*parts, *history[0].parts])
             elif parts:
@@ -158,6 +183,7 @@ class ModelStep:
         await carry.restore(run, history, with_tools=must_settle and not carry.next_request)
         for effects in self.results.effects:
             Effects.load(effects).apply(run)
+        self.usage.incr(self.failed_usage)
         self._usage_before = copy(self.usage)
         if carry.next_request:
             return ModelRequestNode(carry.next_request)

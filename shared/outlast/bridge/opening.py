@@ -1,35 +1,37 @@
 """Open an agent for one step."""
 
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic_ai import RunContext, RunUsage, ToolDefinition, UsageLimits
+from pydantic_ai import AbstractToolset, RunContext, RunUsage, ToolDefinition, UsageLimits
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, HandleDeferredToolCalls
 
 from outlast.bridge.carry import Run
 from outlast.bridge.importing import import_earlier, import_history, import_prompt
 from outlast.bridge.messages import Json
+from outlast.bridge.toolbox import Toolbox
 
 
 @dataclass
 class Gate(AbstractCapability[Any]):
     """Our capability in a step. It is outermost, so none of the user's can approve a call before it."""
 
-    hidden_tools: frozenset[str] = frozenset()
-    can_defer: bool = True
+    toolbox: Toolbox = field(default_factory=Toolbox)
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="outermost", wraps=[HandleDeferredToolCalls])
 
     async def prepare_tools(self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]) -> list[ToolDefinition]:
-        shown = (tool for tool in tool_defs if tool.name not in self.hidden_tools)
-        return [tool for tool in shown if self.can_defer or tool.kind != "external"]
+        return self.toolbox.prepare(tool_defs)
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return self.toolbox.wrap(toolset)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Opening:
     """What `agent.run` would be called with. Every step opens on it, then skips ahead."""
 
@@ -37,25 +39,32 @@ class Opening:
     prompt: str | list[Any] | None
     run_id: str
     conversation_id: str
-    deps: Any = None
+    deps: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext
     history: Sequence[Json] = ()  # a caller's
     earlier: Sequence[Json] = ()  # another run's
-    instructions: str | None = None
+    instructions: list[str] = field(default_factory=list)
+    metadata: Json | None = None
     usage_limits: UsageLimits = field(default_factory=UsageLimits)
-    hidden_tools: frozenset[str] = frozenset()
-    can_defer: bool = True
+    toolbox: Toolbox = field(default_factory=Toolbox)
+    capabilities: list[AbstractCapability[Any]] = field(default_factory=list)
 
-    def open(self, gate: Gate, usage: RunUsage) -> AbstractAsyncContextManager[Run]:
+    @asynccontextmanager
+    async def open(self, gate: Gate, usage: RunUsage) -> AsyncIterator[Run]:
         history = import_history(self.history) if self.history else import_earlier(self.earlier)
-        gate.hidden_tools, gate.can_defer = self.hidden_tools, self.can_defer
-        return self.agent.iter(
-            import_prompt(self.prompt),
-            message_history=history or None,
-            run_id=self.run_id,
-            conversation_id=self.conversation_id,
-            deps=self.deps,
-            instructions=self.instructions,
-            usage_limits=self.usage_limits,
-            usage=usage,
-            capabilities=[gate],
-        )
+        gate.toolbox = self.toolbox
+        async with (
+            self.deps() as deps,
+            self.agent.iter(
+                import_prompt(self.prompt),
+                message_history=history or None,
+                run_id=self.run_id,
+                conversation_id=self.conversation_id,
+                deps=deps,
+                instructions=self.instructions or None,
+                metadata=self.metadata,
+                usage_limits=self.usage_limits,
+                usage=usage,
+                capabilities=[gate, *self.capabilities],
+            ) as run,
+        ):
+            yield run

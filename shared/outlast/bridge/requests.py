@@ -1,24 +1,32 @@
 """Shape each model request: our settings, the size cap, and one HTTP request per attempt."""
 
-from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pydantic_ai import ModelSettings, RunContext
 from pydantic_ai.models import Model, ModelRequestContext
-from pydantic_ai.models.fallback import FallbackModel
-from pydantic_ai.models.wrapper import WrapperModel
 
-from outlast.bridge.messages import json_size
+from outlast.bridge.affinity import affinity_settings
+from outlast.bridge.integrity import without_stray_results
+from outlast.bridge.members import members
+from outlast.bridge.messages import Json
 from outlast.bridge.opening import Gate
 from outlast.bridge.warm import WarmMessages
 
 IN_MODEL_STEP = ContextVar("in_model_step", default=False)
 
 
-class RequestTooLarge(Exception):
-    pass
+class Halt(Exception):
+    """Ends a model step with this event, and no request. The agent's `on_run_error` does not see it."""
+
+    def __init__(self, type: str, data: Json) -> None:
+        super().__init__(type)
+        self.type, self.data = type, data
+
+
+def stop(reason: str) -> Halt:
+    return Halt("bound_reached", {"stop": reason})
 
 
 @dataclass
@@ -27,16 +35,19 @@ class RequestGate(Gate):
     temperature: float | None = None
     max_output_tokens: int | None = None
     max_request_bytes: int = 0
+    thread_key: str = ""
+    session_header: bool = False
+    prompt_cache_key: bool = False
     request_bytes: int = 0  # of the last request
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
+        request_context.messages = without_stray_results(request_context.messages)
         if self.max_request_bytes:
-            messages = request_context.messages
-            self.request_bytes = self.warm.size(messages) + json_size(getattr(messages[-1], "instructions", None))
+            self.request_bytes = self.warm.size(request_context.messages)
             if self.request_bytes > self.max_request_bytes:
-                raise RequestTooLarge
+                raise stop("transcript_full")
         request_context.model_settings = self._settings(request_context.model, request_context.model_settings)
         return request_context
 
@@ -54,17 +65,9 @@ class RequestGate(Gate):
                 settings["max_retries"] = 0
             elif events := getattr(getattr(getattr(member, "client", None), "meta", None), "events", None):
                 events.register_first("needs-retry.bedrock-runtime", _veto_retry, unique_id="outlast")
-        return settings
-
-
-def members(model: Model) -> Iterator[Model]:
-    if isinstance(model, FallbackModel):
-        for member in model.models:
-            yield from members(member)
-    elif isinstance(model, WrapperModel):
-        yield from members(model.wrapped)
-    else:
-        yield model
+        return affinity_settings(
+            model, settings, self.thread_key, session_header=self.session_header, prompt_cache_key=self.prompt_cache_key
+        )
 
 
 def _veto_retry(**_: object) -> Literal[False] | None:

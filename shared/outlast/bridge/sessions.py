@@ -23,7 +23,7 @@ class Sessions:
     def __init__(self) -> None:
         self._owners: dict[Client[Any], tuple[str, str]] = {}
 
-    async def keep(self, agent: AbstractAgent[Any, Any], tenant: str = "", run_id: str = "") -> None:
+    async def keep(self, agent: AbstractAgent[Any, Any], tenant: str, run_id: str) -> None:
         """Call it before each step. A dead session is found here, before any tool call has been sent on it."""
         toolsets = _mcp_toolsets(agent)
         idle = [client for client in self._owners if client not in toolsets]

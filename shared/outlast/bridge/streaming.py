@@ -10,7 +10,8 @@ from pydantic_ai.messages import AgentStreamEvent, PartDeltaEvent, PartStartEven
 from pydantic_ai.models import Model
 from pydantic_ai.models.function import FunctionModel
 
-from outlast.bridge.requests import RequestGate, members
+from outlast.bridge.members import members
+from outlast.bridge.requests import RequestGate
 
 
 @dataclass(kw_only=True)

@@ -1,9 +1,9 @@
-"""An output that a tool submitted, on its way from the tool step to the model step that ends the run."""
+"""Outputs that no model step validated: one that a tool submitted, and one that a capability put in place."""
 
 from contextlib import suppress
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_ai._output import types_from_output_spec
 from pydantic_ai.agent import AbstractAgent
 
@@ -22,3 +22,19 @@ def load(stored: Json, agent: AbstractAgent[Any, Any]) -> object:
             if dump(output, stored["call_id"]) == stored:
                 return output
     return stored["value"]
+
+
+class InvalidResult(Exception):
+    pass
+
+
+def check(output: object, agent: AbstractAgent[Any, Any]) -> None:
+    for candidate in types_from_output_spec(agent.output_type):
+        try:
+            TypeAdapter(candidate).validate_python(output, strict=True)
+        except ValidationError:
+            continue
+        except PydanticUserError:  # an output function may return what Pydantic cannot check
+            pass
+        return
+    raise InvalidResult(f"a capability made the output a {type(output).__name__} that does not fit `output_type`")

@@ -47,8 +47,9 @@ class WarmMessages:
         return [entry.stored if entry else dump([message])[0] for message, entry in self._intact(messages)]
 
     def size(self, messages: Sequence[ModelMessage]) -> int:
-        """Of their parts, as JSON."""
-        return sum(e.size if e else json_size(dump([message])[0]["parts"]) for message, e in self._intact(messages))
+        """Of a request: their parts and the last one's instructions, as JSON."""
+        parts = sum(e.size if e else json_size(dump([message])[0]["parts"]) for message, e in self._intact(messages))
+        return parts + json_size(getattr(messages[-1], "instructions", None))
 
     def _intact(self, messages: Sequence[ModelMessage]) -> list[tuple[ModelMessage, _Entry | None]]:
         entries = map(self._by_id.get, map(id, messages))

@@ -41,7 +41,7 @@ def inline(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def json_object(text: str) -> dict[str, Any]:
+def json_object(text: str | bytes) -> dict[str, Any]:
     try:
         value = json.loads(text)
     except ValueError as error:

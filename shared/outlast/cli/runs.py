@@ -17,16 +17,17 @@ from outlast.wire import Decided, Status, Steered
 Stream = Annotated[bool | None, typer.Option(help="Show text as it is written. The default on a terminal.")]
 ReadOnly = Annotated[bool, typer.Option("--read-only", help="Deny tools that write.")]
 
+Attachments = Annotated[list[Path] | None, typer.Option(exists=True, dir_okay=False, help="A file to send along.")]
+
 app = group("List, inspect, steer, fork and cancel runs.")
 
 
 def run(
     kind: str,
-    input: str,
+    input: Annotated[str | None, typer.Argument()] = None,
     thread: Annotated[str | None, typer.Option(help="Continue this thread, or begin one with this id.")] = None,
-    attach: Annotated[
-        list[Path] | None, typer.Option(exists=True, dir_okay=False, help="A file to send along.")
-    ] = None,
+    attach: Attachments = None,
+    state: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="From `outlast runs export`.")] = None,
     context: Annotated[str | None, typer.Option(help="A JSON object for the agent's deps factory.")] = None,
     tenant: str | None = None,
     read_only: ReadOnly = False,
@@ -34,8 +35,9 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Start a run, follow it, and ask at each approval."""
-    client, content = Client(), [input, *map(_attachment, attach)] if attach else input
+    client, content = Client(), _content(input, attach)
     settings: dict[str, Any] = {"context": context and json_object(context), "read_only": read_only or None}
+    settings["state"] = state and json_object(state.read_bytes())
     follow(
         client,
         client.start(kind, content, thread_id=thread, tenant=tenant, stream=_streams(stream, as_json), **settings),
@@ -45,6 +47,10 @@ def run(
 
 def _streams(asked: bool | None, as_json: bool) -> bool:
     return not as_json and (sys.stdout.isatty() if asked is None else asked)
+
+
+def _content(text: str | None, files: list[Path] | None) -> Any:
+    return [*filter(None, [text]), *map(_attachment, files)] if files else text
 
 
 def _attachment(path: Path) -> dict[str, object]:
@@ -112,9 +118,17 @@ def messages(run_id: str, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def steer(run_id: str, input: str, input_id: str | None = None, as_json: AsJson = False) -> None:
+def export(run_id: str) -> None:
+    """Print a run's conversation as JSON, for `outlast run --state`."""
+    say_json(Client().export_state(run_id))
+
+
+@app.command()
+def steer(
+    run_id: str, input: str, attach: Attachments = None, input_id: str | None = None, as_json: AsJson = False
+) -> None:
     """Add to what the user has said, before the run's next model call."""
-    input_id = Client().steer(run_id, input, input_id)
+    input_id = Client().steer(run_id, _content(input, attach), input_id)
     say_one(Steered(run_id=run_id, input_id=input_id), as_json, f"Recorded as {input_id}.")
 
 

@@ -8,6 +8,7 @@ from typing import Literal
 
 import httpx2
 
+from outlast.activities import AgentActivities
 from outlast.api.resolver import Services
 from outlast.api.store import generate_key
 from outlast.client import Client
@@ -18,7 +19,6 @@ from outlast.engine.worker import Claim, Outcome, Worker
 from outlast.local.clock import StoppedClock
 from outlast.local.lambda_events import Context, http_event, sqs_event
 from outlast.local.memory import MemoryCloud
-from outlast.loop.activities import LoopActivities
 from outlast.loop.harness import Harness, manifest_of
 from outlast.loop.notify import Webhook
 from outlast_functions import activity, api, migrate, sweeper, workflow
@@ -31,7 +31,7 @@ class _Crash(Exception):
     pass
 
 
-class _Activities(LoopActivities):
+class _Activities(AgentActivities):
     """They can lose their worker after the work is done and before it is recorded: the worst moment."""
 
     crashes: list[str]

@@ -72,13 +72,13 @@ def make_call(step: Step) -> list[Outcome]:
         CURRENT_CALL.set(CallInfo(**vars(step.info), key=key, step=round.step))
         checks = _Checks(step, call, round.step)
         history = step.warm.load(transcript.messages)
-        return await run_tool_step(await step.opening(), history, carry, call.id, checks, approval, call.answer)
+        return await run_tool_step(step.opening, history, carry, call.id, checks, approval, call.answer)
 
     def error_result(text: str) -> ToolResult:
         return ToolResult([ToolReturnPart(call.tool, text, call.id, outcome="failed")])
 
     try:
-        result = step.runner.run(run(), harness.tool_timeout)
+        result = step.run(run(), harness.tool_timeout)
     except ToolRetriesExceeded as error:
         return [failure("tool_failed", "tool_retries_exhausted", error, position=position)]
     except Overran:
@@ -109,5 +109,5 @@ def make_call(step: Step) -> list[Outcome]:
     }
     if usage := counted(result.effects.usage):
         data["usage"] = usage
-    payload = {"parts": parts, "effects": result.effects.dump()}
+    payload = {"parts": parts, "effects": result.effects.dump(), **step.kept}
     return [Outcome("tool_completed", data, payload | ({"output": result.output} if result.output else {}))]

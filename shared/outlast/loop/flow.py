@@ -11,7 +11,6 @@ from outlast.engine.workflow import Command, End, Event, OpenWait, Record, Start
 from outlast.loop.limits import Limits
 from outlast.loop.state import APPROVAL, PLACEHOLDER_BYTES, RESULT, Call, State
 
-MODEL_ATTEMPTS = 4
 TOOL_ATTEMPTS = 3
 NOTIFY_PAUSES = (5, 30, 120, 600, 1800, 3600, 4 * 3600, 12 * 3600)
 GUARD_WINDOW, GUARD_WARNS_AT, GUARD_STOPS_AT = 30, 3, 5
@@ -39,17 +38,25 @@ def is_suspended(state: State) -> bool:
 def _next_turn(state: State, delay: float = 0) -> Step:
     if state.out_of_tokens:
         return state, [End("stopped", "tokens_exhausted")]
-    name = f"model:{state.turns}:{state.failed_attempts}"
-    return state, [StartActivity(name, "model", "model", MODEL_ATTEMPTS - state.failed_attempts, delay=delay)]
+    attempts = state.limits.model_attempts - state.failed_attempts
+    task = StartActivity(f"model:{state.model_tasks}", "model", "model", attempts, delay=delay)
+    return replace(state, model_tasks=state.model_tasks + 1), [task]
+
+
+def _request_sent(state: State, event: Event) -> Step:
+    data = event.data
+    return replace(state, steers=state.steers - data.get("steers", 0), resets=state.resets + data.get("reset", 0)), []
 
 
 def _turn_completed(state: State, event: Event) -> Step:
-    state = replace(state, turns=state.turns + 1, failed_attempts=0, steers=state.steers - event.data.get("steers", 0))
+    state, _ = _request_sent(state, event)
+    state = replace(state, turns=state.turns + 1, failed_attempts=0)
     if event.data.get("final"):  # `answered` or `bound_reached` is the next event
         return state, []
     if not event.data.get("calls"):
         return _next_turn(state)
-    if state.out_of_tokens or state.rounds >= state.limits.max_steps:
+    state = replace(state, free_rounds=state.free_rounds + event.data.get("saving", 0))
+    if state.out_of_tokens or state.rounds - state.free_rounds >= state.limits.max_steps:
         stop = "tokens_exhausted" if state.out_of_tokens else "steps_exhausted"
         return state, [Record("turn_discarded", {}), End("stopped", stop)]
     calls = tuple(Call(**call) for call in event.data["calls"])
@@ -66,10 +73,9 @@ def _answered(state: State, event: Event) -> Step:
 
 def _turn_failed(state: State, event: Event) -> Step:
     state = replace(state, failed_attempts=state.failed_attempts + event.data.get("attempt", 1))
-    if "retry_after" not in event.data or state.failed_attempts >= MODEL_ATTEMPTS:
+    if "retry_after" not in event.data or state.failed_attempts >= state.limits.model_attempts:
         return _fail(state, event)
-    backoff = 2**state.failed_attempts * event.data["jitter"]
-    return _next_turn(state, delay=max(event.data["retry_after"], backoff))
+    return _next_turn(state, delay=event.data["retry_after"])
 
 
 def _fail(state: State, event: Event) -> Step:
@@ -181,6 +187,8 @@ def _notification_failed(state: State, event: Event) -> Step:
 _TRANSITIONS: dict[str, Callable[[State, Event], Step]] = {
     "turn_completed": _turn_completed,
     "turn_failed": _turn_failed,
+    "turn_interrupted": _request_sent,
+    "input_made": lambda state, event: _next_turn(state),
     "answered": _answered,
     "steered": lambda state, event: (replace(state, steers=state.steers + 1), []),
     "bound_reached": lambda state, event: (state, [End("stopped", event.data["stop"], event.sequence)]),

@@ -1,23 +1,47 @@
 """The bounds of one run: its profile's, narrowed by its task."""
 
 import math
+from datetime import timedelta
+from decimal import Decimal
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 YEAR_SECONDS = 365 * 24 * 3600
 
 Count = Annotated[int, Field(ge=0, le=2**31 - 1)]
 Positive = Annotated[int, Field(gt=0, le=2**31 - 1)]
-WaitSeconds = Annotated[float, Field(gt=0, le=YEAR_SECONDS), AfterValidator(lambda seconds: float(math.ceil(seconds)))]
+Seconds = Annotated[
+    float,
+    Field(gt=0, le=YEAR_SECONDS),
+    BeforeValidator(lambda time: time.total_seconds() if isinstance(time, timedelta) else time),
+]
+WaitSeconds = Annotated[Seconds, AfterValidator(lambda seconds: float(math.ceil(seconds)))]
 
 
 class Widens(ValueError):
     pass
 
 
-class Limits(BaseModel):
-    model_config = ConfigDict(frozen=True)
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class UsageBounds(Options):
+    """Pydantic AI's `UsageLimits`, for code that must not import it."""
+
+    request_limit: Count | None = 1000
+    tool_calls_limit: Count | None = None
+    input_tokens_limit: Count | None = None
+    output_tokens_limit: Count | None = None
+    total_tokens_limit: Count | None = None
+    per_request_input_tokens_limit: Count | None = None
+    cost_limit: Decimal | None = Field(default=None, ge=0)
+    count_tokens_before_request: bool = False
+
+
+class Bounds(Options):
+    """What a run may narrow."""
 
     max_steps: Count = 8
     max_total_tokens: Positive | None = None
@@ -26,12 +50,23 @@ class Limits(BaseModel):
     max_request_bytes: Count = 2 * 1024 * 1024  # 0 is no cap
     read_only: bool = False
     loop_guard: bool = True
+    usage_limits: Annotated[
+        UsageBounds, BeforeValidator(lambda limits: getattr(limits, "__dict__", {} if limits is None else limits))
+    ] = UsageBounds()
+
+
+class Limits(Bounds):
+    model_config = ConfigDict(extra="ignore")  # a later release may have stored more
+
+    model_attempts: Positive = 4
 
     def narrowed(self, wanted: dict[str, Any]) -> Self:
-        for name, value in wanted.items():
-            if _freedom(name, value) > _freedom(name, own := getattr(self, name)):
-                raise Widens(f"`{name}` is {own} for this kind of agent; a run may narrow it, not widen it")
-        return self.model_copy(update=wanted)
+        new = self.model_validate(dict(self) | wanted)
+        for own, theirs in ((self, new), (self.usage_limits, new.usage_limits)):
+            for name, value in own:
+                if name != "usage_limits" and _freedom(name, getattr(theirs, name)) > _freedom(name, value):
+                    raise Widens(f"`{name}` is {value} for this kind of agent; a run may narrow it, not widen it")
+        return new
 
 
 def _freedom(name: str, value: float | None) -> float:

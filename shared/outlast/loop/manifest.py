@@ -11,6 +11,9 @@ class Kind(BaseModel):
     limits: Limits
     allow_system: bool
     allow_history: bool
+    allow_run_override: bool
+    has_input_factory: bool
+    skills: list[str]
 
 
 class Manifest(BaseModel):

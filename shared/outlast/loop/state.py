@@ -25,9 +25,12 @@ class Call:
 class State:
     limits: Limits
     turns: int = 0
+    model_tasks: int = 0  # names them
     failed_attempts: int = 0  # at the turn in flight
     steers: int = 0  # that no request has carried yet
     rounds: int = 0
+    free_rounds: int = 0  # that Outlast asked for, so they do not count toward `max_steps`
+    resets: int = 0
     tool_calls: int = 0
     usage: dict[str, int] = field(default_factory=dict)
     calls: tuple[Call, ...] = ()  # the round in flight

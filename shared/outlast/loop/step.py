@@ -4,13 +4,21 @@ import asyncio
 import hashlib
 import inspect
 import json
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from copy import deepcopy
+from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
+from typing import Any, TypeAlias, TypeVar
 
-from pydantic_ai import RunUsage, ToolDefinition
+from pydantic_ai import RunUsage, ToolDefinition, UsageLimits
 
 from outlast.bridge.errors import describe
 from outlast.bridge.opening import Opening
+from outlast.bridge.toolbox import Toolbox
 from outlast.bridge.warm import WarmMessages
 from outlast.engine.core import Engine
 from outlast.engine.worker import Claim, Outcome
@@ -18,12 +26,15 @@ from outlast.engine.workflow import Json
 from outlast.logs import log_error
 from outlast.loop.context import RunInfo
 from outlast.loop.flow import AGENT_LOOP
-from outlast.loop.harness import Harness, Profile
+from outlast.loop.harness import Definition, Harness
 from outlast.loop.policy import Deny, Rules, ToolCall, Verdict, strictest
+from outlast.loop.profile import Profile
 from outlast.loop.runner import Runner
 from outlast.loop.state import State
-from outlast.loop.tools import RESERVED_TOOLS, effect_of
+from outlast.loop.tools import effect_of
 from outlast.loop.transcript import Transcript
+
+T = TypeVar("T")
 
 MAX_FAILURE_CHARS = 2000
 _COUNTED = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
@@ -33,11 +44,21 @@ _COUNTED = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "c
 class Step:
     claim: Claim
     harness: Harness
-    profile: Profile
+    definition: Definition
     transcript: Transcript
     warm: WarmMessages
     runner: Runner
     engine: Engine
+    only_tool: str | None = None  # set during a turn that may call nothing else, and cannot answer
+    kept: Json = field(default_factory=dict)  # what a built-in tool has recorded along with its result
+
+    @property
+    def profile(self) -> Profile:
+        return self.definition.profile
+
+    @property
+    def is_turn(self) -> bool:
+        return self.claim.task.type == "model"
 
     @cached_property
     def state(self) -> State:
@@ -49,22 +70,49 @@ class Step:
         context = json.loads(json.dumps(task.get("context", {})))  # a copy: the task outlives the step
         return RunInfo(run_id=run.id, tenant=run.tenant, session=task.get("session"), context=context)
 
-    async def opening(self) -> Opening:
-        deps = self.profile.deps(self.info) if self.profile.deps else None
-        task = self.transcript.task
+    @cached_property
+    def opening(self) -> Opening:
+        """Features add their tools, prompt sections and capabilities to it."""
+        task, profile = self.transcript.task, self.profile
+        toolbox = Toolbox(
+            guidance=profile.guidance | task.get("guidance", {}),
+            client_tools=task.get("client_tools"),
+            can_defer=profile.deferred_tools_supported,
+            with_instructions=task.get("toolset_instructions", profile.toolset_instructions),
+        )
         return Opening(
-            agent=self.profile.agent,
-            prompt=task["input"],
+            agent=self.definition.agent,
+            prompt=task.get("input"),
             run_id=self.claim.run.id,
             conversation_id=self.claim.run.thread_id,
-            deps=await deps if inspect.isawaitable(deps) else deps,
+            deps=self.deps,
             history=task.get("history", ()),
             earlier=task.get("earlier", ()),
-            instructions=task.get("system"),
-            usage_limits=self.profile.usage_limits,
-            hidden_tools=RESERVED_TOOLS,
-            can_defer=self.profile.deferred_tools_supported,
+            instructions=[task["system"]] if task.get("system") else [],
+            metadata=deepcopy(task.get("metadata")),
+            usage_limits=UsageLimits(**vars(self.state.limits.usage_limits)),
+            toolbox=toolbox,
         )
+
+    @asynccontextmanager
+    async def deps(self) -> AsyncIterator[Any]:
+        """A factory that yields is resumed when the step ends, to close what it opened."""
+        await self.runner.sessions.keep(self.definition.agent, self.claim.run.tenant, self.claim.run.id)
+        made = self.definition.deps(self.info) if self.definition.deps else None
+        async with AsyncExitStack() as stack:
+            if inspect.isasyncgen(made):
+                yield await stack.enter_async_context(asynccontextmanager(lambda: made)())
+            elif inspect.isgenerator(made):
+                yield stack.enter_context(contextmanager(lambda: made)())
+            else:
+                yield await made if inspect.isawaitable(made) else made
+
+    def run(self, work: Coroutine[Any, Any, T], timeout: float, revoked: Future[None] | None = None) -> T:
+        async def as_this_step() -> T:
+            CURRENT_STEP.set(self)
+            return await work
+
+        return self.runner.run(as_this_step(), timeout, revoked)
 
     def digest(self, *values: object) -> str:
         """Salted with a secret of the run, because it is stored in the clear and its input may be guessable."""
@@ -73,6 +121,8 @@ class Step:
 
     def refusal(self, name: str, tool: ToolDefinition | None) -> Deny | None:
         """What no policy and no approval can allow."""
+        if self.only_tool not in (None, name):
+            return Deny(f"Not run: only `{self.only_tool}` can be called in this turn.")
         try:
             effect = effect_of(tool) if tool else "unknown"
         except ValueError as error:
@@ -82,7 +132,7 @@ class Step:
         return None
 
     async def consult_policy(self, tool: ToolDefinition, arguments: Json, step: int, usage: Json) -> Verdict:
-        if not self.profile.policies:
+        if not self.definition.policies:
             return "allow"
         call = ToolCall(
             tool=tool.name,
@@ -97,13 +147,25 @@ class Step:
         )
         answers = []
         try:
-            for policy in self.profile.policies:
+            for policy in self.definition.policies:
                 answer = policy(call) if isinstance(policy, Rules) else await asyncio.to_thread(policy, call)
                 answers.append(await answer if inspect.isawaitable(answer) else answer)
         except Exception as error:
             log_error("a policy failed", error, run_id=self.info.run_id)
             return Deny(f"The policy failed ({type(error).__name__}), so the call was not run.")
         return strictest(answers, tool.name)
+
+
+CURRENT_STEP: ContextVar[Step] = ContextVar("outlast_current_step")  # for built-in tools
+
+Proceed: TypeAlias = Callable[[], list[Outcome]]
+# How a feature joins the loop: it adds to `step.opening`, lets the step proceed, and may amend its outcomes.
+Feature: TypeAlias = Callable[[Step, Proceed], list[Outcome]]
+
+
+def uncounted(counts: Json) -> RunUsage:
+    cost = Decimal(counts["cost_usd_micros"]) / 1_000_000 if "cost_usd_micros" in counts else None
+    return RunUsage(**{name: counts[name] for name in _COUNTED if name in counts}, cost=cost)
 
 
 def counted(usage: RunUsage) -> Json:

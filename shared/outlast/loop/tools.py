@@ -7,9 +7,6 @@ from pydantic_ai import ToolDefinition
 
 from outlast.loop.policy import EFFECTS, Effect
 
-# The names of Outlast's own tools. An app's tool of such a name is hidden.
-RESERVED_TOOLS = frozenset({"load_skill"})
-
 
 def effect_of(tool: ToolDefinition) -> Effect:
     hinted = "read_only" if tool.annotations and tool.annotations.read_only else "write"

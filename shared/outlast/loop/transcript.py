@@ -4,9 +4,9 @@ Each turn stores an entry: "keep the first n messages, then append these". What 
 holds is not stored again: a tool's result is a pointer, and unchanged instructions are left out.
 """
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from outlast.engine import history
@@ -30,6 +30,13 @@ class Transcript:
     carry: Json | None = None
     round: Round | None = None
     rounds: int = 0
+    carried_steers: list[Json] = field(default_factory=list)
+    steer_ids: list[str] = field(default_factory=list)
+    notes: str = ""
+    saving: bool = False  # the last turn was one to save notes in
+    failed_usage: Counter[str] = field(default_factory=Counter)  # since the last turn
+    replied_at: datetime | None = None
+    due_at: datetime | None = None  # when the next turn fell due, however many attempts it takes
     _instructions: str | None = None
 
     def entry(self, keep: int, messages: list[Json]) -> Json:
@@ -54,7 +61,7 @@ class Transcript:
         """The messages. Once the run has ended, every call has exactly one result and no steer is missing."""
         messages = self.messages or self.task.get("earlier", [])
         parts = [*self._last_results(run), *self.steers] if run.ended_at else []
-        if self.interrupted and not self.messages and self.task["input"]:
+        if self.interrupted and not self.messages and self.task.get("input"):
             parts.insert(0, _said(self.task["input"], run.created_at))
         if parts:
             messages = [*messages, {"kind": "request", "parts": parts}]
@@ -63,6 +70,10 @@ class Transcript:
             reply = {"kind": "response", "parts": [text], "state": "interrupted", "timestamp": run.ended_at.isoformat()}
             messages = [*messages, reply]
         return messages
+
+    def at_boundary(self, run: Run) -> list[Json]:
+        """The messages as they would be if the run were cancelled now."""
+        return self.closed(run if run.ended_at else replace(run, status="cancelled", ended_at=self.due_at))
 
     def _last_results(self, run: Run) -> list[Json]:
         last = self.messages[-1]["parts"] if self.messages else []
@@ -81,15 +92,25 @@ class Transcript:
         return [*rest, *parts]
 
     def apply(self, event: StoredEvent, payload: Json) -> None:
+        if event.type == "turn_failed":
+            self.failed_usage.update(event.data.get("usage", {}))
+            return
+        self.due_at, self.notes = event.at, payload.get("notes", self.notes)
         if event.type == "run_started":
             self.task, self.limits = payload, event.data["limits"]
+            self.replied_at = datetime.fromisoformat(payload["earlier_at"]) if "earlier_at" in payload else None
+        elif event.type == "input_made":
+            self.task = self.task | {"input": payload["input"], "make_input": False}
         elif event.type == "steered":
             self.steers.append(_said(payload["input"], event.at))
+            self.steer_ids.append(event.data["id"])
         elif event.type == "cancel_requested":
             self.interrupted = text_of(payload.get("previews", []))
-        elif event.type == "turn_completed":
+        elif event.type in ("turn_completed", "turn_interrupted"):
             self.messages[payload["keep"] :] = [self._expand(message) for message in payload["messages"]]
-            self.carry = payload["carry"]
+            self.carry, self.replied_at, self.failed_usage = payload["carry"], event.at, Counter()
+            self.saving = "saving" in event.data
+            self.carried_steers += self.steers[: event.data.get("steers", 0)]
             del self.steers[: event.data.get("steers", 0)]
             calls = [CallRecord(**call) for call in payload["calls"]]
             self.round = Round(self.rounds, calls, event.at) if calls else None

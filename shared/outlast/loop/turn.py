@@ -1,7 +1,10 @@
 """The model activity: one turn, and the policy's verdict on each call that it asks for."""
 
 import asyncio
+import hashlib
+import inspect
 import random
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -10,12 +13,13 @@ from pydantic_ai import RunUsage
 from pydantic_ai.exceptions import AgentRunError
 
 from outlast.bridge.errors import retry_after
-from outlast.bridge.importing import InvalidTask
+from outlast.bridge.importing import InvalidTask, export_prompt
 from outlast.bridge.messages import json_size
 from outlast.bridge.model_step import ModelStep, RequestedCall, Turn
-from outlast.bridge.requests import RequestGate, RequestTooLarge
+from outlast.bridge.requests import Halt, RequestGate
 from outlast.bridge.settling import RoundResults
 from outlast.bridge.streaming import StreamingGate, can_stream
+from outlast.bridge.submissions import InvalidResult
 from outlast.engine.previews import PreviewWriter
 from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
@@ -25,7 +29,7 @@ from outlast.loop.live import LiveText
 from outlast.loop.policy import UNDECIDED, Deny, Verdict
 from outlast.loop.runner import Overran
 from outlast.loop.state import APPROVAL, PLACEHOLDER_BYTES
-from outlast.loop.step import Step, counted, failure
+from outlast.loop.step import Step, counted, failure, uncounted
 from outlast.loop.tools import fingerprint, is_at_most_once, runs_side_by_side
 
 MAX_RETRY_AFTER_SECONDS = 24 * 3600
@@ -33,30 +37,26 @@ SHORT_REASON_BYTES = 256
 
 
 def take_turn(step: Step, revoked: Future[None]) -> list[Outcome]:
-    harness, limits, task, transcript = step.harness, step.state.limits, step.claim.task, step.transcript
-    live = None
-    if transcript.task.get("stream"):
-        attempt = step.state.failed_attempts + task.attempt
-        live = LiveText(PreviewWriter(step.engine, step.claim).write, step.state.turns, attempt)
-    gate = (partial(StreamingGate, on_text=live.add) if live and can_stream(step.profile.agent) else RequestGate)(
-        warm=step.warm,
-        temperature=harness.temperature,
-        max_output_tokens=limits.max_output_tokens,
-        max_request_bytes=limits.max_request_bytes,
-    )
+    harness, task, transcript, recovery = step.harness, step.claim.task, step.transcript, step.profile.model_recovery
+    if transcript.task.get("make_input"):
+        return [_make_input(step, revoked)]
+    live = LiveText(_shower(step), step.state.turns, _attempt(step)) if transcript.task.get("stream") else None
     model_step = ModelStep(
-        gate,
+        _gate(step, live),
         transcript.messages,
         transcript.carry,
         _round_results(step),
         transcript.steers,
         last_attempt=task.attempt >= task.max_attempts,
+        failed_usage=uncounted(transcript.failed_usage),
+        continuation=recovery.continuation_prompt if recovery else None,
+        is_aside=lambda: step.only_tool is not None,
     )
 
     async def run() -> tuple[Turn, list[Verdict]]:
         try:
             async with asyncio.timeout(harness.model_timeout) as timeout:
-                turn = await model_step.run(await step.opening())
+                turn = await model_step.run(step.opening)
         except TimeoutError:
             if timeout.expired():
                 raise Overran from None
@@ -66,16 +66,65 @@ def take_turn(step: Step, revoked: Future[None]) -> list[Outcome]:
         return turn, await _judge(step, turn.calls, counted(model_step.spent))
 
     try:
-        turn, verdicts = step.runner.run(run(), harness.model_timeout + harness.policy_timeout + 1, revoked)
-    except RequestTooLarge:
-        return [Outcome("bound_reached", {"stop": "transcript_full"})]
-    except Overran:
-        timeout = TimeoutError(f"the turn took longer than `model_timeout` ({harness.model_timeout:g} s)")
-        return [_failed(timeout, model_step.spent)]
+        turn, verdicts = step.run(run(), harness.model_timeout + harness.policy_timeout + 1, revoked)
+    except Halt as halt:
+        return [Outcome(halt.type, halt.data | {"usage": counted(model_step.spent)})]
     except Exception as error:
-        log_error("a turn failed", error, run_id=task.run_id)
-        return [_failed(error, model_step.spent)]
+        outcomes = [_failed(step, error, model_step.spent)]
+        if kept := model_step.broken_off:
+            entry = transcript.entry(kept.keep, kept.messages) | {"carry": kept.carry, "calls": []}
+            outcomes.insert(
+                0, Outcome("turn_interrupted", {"steers": kept.steers, "usage": outcomes[0].data.pop("usage")}, entry)
+            )
+        return outcomes
     return _outcomes(step, turn, verdicts, counted(model_step.spent), model_step.gate.request_bytes)
+
+
+def _make_input(step: Step, revoked: Future[None]) -> Outcome:
+    async def make() -> object:
+        async with step.deps() as deps:
+            made = step.definition.input_factory and await asyncio.to_thread(
+                step.definition.input_factory, step.info, deps
+            )
+            return export_prompt(await made if inspect.isawaitable(made) else made)
+
+    try:
+        return Outcome("input_made", {}, {"input": step.run(make(), step.harness.model_timeout, revoked)})
+    except Exception as error:
+        return _failed(step, error, RunUsage())
+
+
+def _attempt(step: Step) -> int:
+    return step.state.failed_attempts + step.claim.task.attempt
+
+
+def _shower(step: Step) -> Callable[[Json], None]:
+    previews, sink = PreviewWriter(step.engine, step.claim), step.harness.on_live
+
+    def show(item: Json) -> None:
+        previews.write(item)
+        try:
+            if sink:
+                sink(step.info, dict(item))
+        except Exception as error:
+            log_error("`on_live` failed", error, run_id=step.info.run_id)
+
+    return show
+
+
+def _gate(step: Step, live: LiveText | None) -> RequestGate:
+    run, limits, profile = step.claim.run, step.state.limits, step.profile
+    # Only a streamed response leaves something to recover.
+    streams = (live or profile.model_recovery) and can_stream(step.definition.agent)
+    return (partial(StreamingGate, on_text=live.add if live else lambda _: None) if streams else RequestGate)(
+        warm=step.warm,
+        temperature=step.harness.temperature,
+        max_output_tokens=limits.max_output_tokens,
+        max_request_bytes=limits.max_request_bytes,
+        thread_key=hashlib.sha256(f"{run.tenant or ''} {run.thread_id}".encode()).hexdigest()[:32],
+        session_header=profile.session_header,
+        prompt_cache_key=profile.prompt_cache_key,
+    )
 
 
 def _round_results(step: Step) -> RoundResults:
@@ -86,11 +135,22 @@ def _round_results(step: Step) -> RoundResults:
     return RoundResults(round.parts(), [result["effects"] for result in results], output)
 
 
-def _failed(error: Exception, spent: RunUsage) -> Outcome:
+def _failed(step: Step, error: Exception, spent: RunUsage) -> Outcome:
+    log_error("a turn failed", error, run_id=step.info.run_id)
+    if isinstance(error, Overran):
+        error = TimeoutError(f"the turn took longer than `model_timeout` ({step.harness.model_timeout:g} s)")
     data: Json = {"usage": counted(spent)}
-    if (seconds := retry_after(error)) is not None:
-        data |= {"retry_after": min(seconds, MAX_RETRY_AFTER_SECONDS), "jitter": round(random.uniform(0.5, 1), 2)}
-        code = "model_unavailable"
+    if (asked := retry_after(error)) is not None:
+        recovery, attempt = step.profile.model_recovery, _attempt(step)
+        if recovery:
+            backoff = random.uniform(0, min(recovery.max_delay, recovery.initial_delay * 2 ** (attempt - 1)))
+        else:
+            backoff = random.uniform(0.5, 1) * 2**attempt
+        data["retry_after"] = round(min(max(asked, backoff), MAX_RETRY_AFTER_SECONDS), 2)
+        exhausted = recovery and attempt >= step.state.limits.model_attempts
+        code = "model_recovery_exhausted" if exhausted else "model_unavailable"
+    elif isinstance(error, InvalidResult):
+        code = "plugin_result_invalid"
     elif isinstance(error, InvalidTask):
         code = f"invalid_{error.field}"
     else:

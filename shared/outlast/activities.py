@@ -1,6 +1,7 @@
-"""The agent loop's activities, as the engine's worker sees them."""
+"""Every activity, and the features that join a step, as the engine's worker sees them."""
 
 from concurrent.futures import Future
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from outlast.bridge.warm import WarmMessages
@@ -10,15 +11,20 @@ from outlast.engine.worker import Claim, Outcome
 from outlast.logs import log_error
 from outlast.loop import notify
 from outlast.loop.call import make_call
-from outlast.loop.harness import Harness, profile_of
+from outlast.loop.harness import Harness, definition_of
+from outlast.loop.reset import reset_context
 from outlast.loop.runner import Runner
-from outlast.loop.step import Step, failure
+from outlast.loop.shortening import shorten
+from outlast.loop.skills import offer_skills
+from outlast.loop.step import Feature, Proceed, Step, failure
 from outlast.loop.tracing import step_span
 from outlast.loop.transcript import Transcript, Transcripts
 from outlast.loop.turn import take_turn
 
+FEATURES: tuple[Feature, ...] = (offer_skills, shorten, reset_context)
 
-class LoopActivities:
+
+class AgentActivities:
     def __init__(self, engine: Engine, harness: Harness, webhook: notify.Webhook | None) -> None:
         self._engine = engine
         self._harness = harness
@@ -36,8 +42,8 @@ class LoopActivities:
         if type == "notify":
             return notify.notify(self._engine, self._webhook, claim)
         failed = "turn_failed" if type == "model" else "tool_failed"
-        profile = profile_of(self._harness, run.kind)
-        if profile is None:
+        definition = definition_of(self._harness, run.kind)
+        if definition is None:
             return [failure(failed, "unknown_kind", f"The deployed harness has no agent named {run.kind!r}.")]
         try:
             transcript = self._transcripts.of(run, claim.events)
@@ -45,16 +51,11 @@ class LoopActivities:
             log_error("history is corrupt", error, run_id=run.id)
             return [failure(failed, "corrupt_history", error)]
         warm = self._warm.setdefault(transcript, WarmMessages())
-        step = Step(
-            claim,
-            self._harness,
-            profile,
-            transcript,
-            warm,
-            self._runner,
-            self._engine,
-        )
-        return take_turn(step, revoked) if type == "model" else make_call(step)
+        step = Step(claim, self._harness, definition, transcript, warm, self._runner, self._engine)
+        proceed: Proceed = partial(take_turn, step, revoked) if step.is_turn else partial(make_call, step)
+        for feature in reversed(FEATURES):
+            proceed = partial(feature, step, proceed)
+        return proceed()
 
     def timeout(self, type: str) -> float:
         harness = self._harness

@@ -1,0 +1,52 @@
+"""The tools that a run offers: the agent's own, less and plus what Outlast makes of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic_ai import (
+    AbstractToolset,
+    CombinedToolset,
+    ExternalToolset,
+    FunctionToolset,
+    RunContext,
+    Tool,
+    ToolDefinition,
+    WrapperToolset,
+)
+
+from outlast.bridge.messages import Json
+
+
+@dataclass
+class Toolbox:
+    built_in: list[Tool[Any]] = field(default_factory=list)  # each hides the agent's tool of its name
+    reserved: set[str] = field(default_factory=set)  # names that are hidden even with no built-in
+    guidance: Mapping[str, str] = field(default_factory=dict)
+    client_tools: Sequence[Json] | None = None  # in place of the agent's own
+    can_defer: bool = True
+    with_instructions: bool = True
+
+    def prepare(self, tools: list[ToolDefinition]) -> list[ToolDefinition]:
+        hidden = self.reserved | {tool.name for tool in self.built_in}
+        keeps_client_tools = self.can_defer and self.client_tools is None
+        return [
+            replace(tool, description=self.guidance[tool.name]) if tool.name in self.guidance else tool
+            for tool in tools
+            if tool.name not in hidden and (keeps_client_tools or tool.kind != "external")
+        ]
+
+    def wrap(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        toolsets = [toolset if self.with_instructions else _WithoutInstructions(toolset)]
+        if self.built_in:
+            toolsets.append(FunctionToolset(self.built_in))
+        if self.client_tools and self.can_defer:
+            hidden = self.reserved | {tool.name for tool in self.built_in}
+            offered = [ToolDefinition(**tool) for tool in self.client_tools if tool["name"] not in hidden]
+            toolsets.append(ExternalToolset(offered))
+        return CombinedToolset(toolsets) if len(toolsets) > 1 else toolsets[0]
+
+
+class _WithoutInstructions(WrapperToolset[Any]):
+    async def get_instructions(self, ctx: RunContext[Any]) -> None:
+        return None

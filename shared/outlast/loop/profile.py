@@ -1,0 +1,117 @@
+"""How one kind of agent may run: the keywords of `harness.add`, which a preset can hold too."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from typing import Annotated, Any, TypeAlias, TypedDict
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic_ai import UsageLimits
+
+from outlast.loop.limits import Bounds, Count, Limits, Options, Positive, Seconds
+from outlast.loop.manifest import KIND_PATTERN, Kind
+
+MAX_SKILL_BYTES = 32 * 1024
+
+# `True` is the feature with its defaults.
+Switch = BeforeValidator(lambda value: {} if value is True else None if value is False else value)
+Switched: TypeAlias = bool | Mapping[str, Any] | None
+
+
+class ModelRecovery(Options):
+    max_attempts: Annotated[int, Field(ge=1, le=100)] = 5
+    initial_delay: Seconds = 1
+    max_delay: Seconds = 30
+    continuation_prompt: str = Field("Your last reply was cut off. Give the whole of it again.", min_length=1)
+
+
+class ColdStartFilter(Options):
+    idle_seconds: Seconds = 3600
+    max_chars: Positive = 2000
+    keep_chars: Count = 800  # at each end
+
+
+class ContextReset(Options):
+    max_resets: Count = 3
+    reset_at_percent: Annotated[int, AfterValidator(lambda percent: min(100, max(1, percent)))] = 80
+    max_notes_bytes: Positive = 8192
+
+
+class Skill(Options):
+    name: str = Field(pattern=KIND_PATTERN)
+    summary: str = Field(pattern=r"^[^\p{Cc}\p{Zl}\p{Zp}]{1,200}$")
+    body: str
+
+    @field_validator("body")
+    @classmethod
+    def _fits(cls, body: str) -> str:
+        if len(body.encode()) > MAX_SKILL_BYTES:
+            raise ValueError(f"a skill's body is {MAX_SKILL_BYTES:,} bytes at most")
+        return body
+
+
+class ModelCharacteristics(Options):
+    context_window_tokens: Positive | None = None
+    compaction_threshold: float = Field(default=0.9, gt=0, le=1)
+
+
+class Profile(Bounds):
+    allow_system: bool = False
+    allow_history: bool = False
+    allow_run_override: bool = False
+    deferred_tools_supported: bool = True
+    toolset_instructions: bool = True
+    session_header: bool = True
+    prompt_cache_key: bool = True
+    guidance: dict[str, str] = {}  # noqa: RUF012
+    skills: tuple[Skill, ...] = Field((), max_length=32)
+    model_characteristics: ModelCharacteristics = ModelCharacteristics()
+    cold_start_filter: Annotated[ColdStartFilter | None, Switch] = ColdStartFilter()
+    model_recovery: Annotated[ModelRecovery | None, Switch] = None
+    context_reset: Annotated[ContextReset | None, Switch] = None
+
+    @field_validator("skills")
+    @classmethod
+    def _named_once(cls, skills: tuple[Skill, ...]) -> tuple[Skill, ...]:
+        if len({skill.name for skill in skills}) < len(skills):
+            raise ValueError("two skills have the same name")
+        return skills
+
+
+class ProfileArguments(TypedDict, total=False):
+    """`Profile`, as a caller may write it."""
+
+    max_steps: int
+    max_total_tokens: int | None
+    max_output_tokens: int | None
+    approval_timeout: float | timedelta
+    max_request_bytes: int
+    read_only: bool
+    loop_guard: bool
+    usage_limits: UsageLimits | Mapping[str, Any] | None
+    allow_system: bool
+    allow_history: bool
+    allow_run_override: bool
+    deferred_tools_supported: bool
+    toolset_instructions: bool
+    session_header: bool
+    prompt_cache_key: bool
+    guidance: Mapping[str, str]
+    skills: Sequence[Mapping[str, str]]
+    model_characteristics: Mapping[str, Any]
+    cold_start_filter: Switched
+    model_recovery: Switched
+    context_reset: Switched
+
+
+def publish(profile: Profile, input_factory: Callable[..., Any] | None) -> Kind:
+    limits = {name: getattr(profile, name) for name in Bounds.model_fields}
+    if profile.model_recovery:
+        limits["model_attempts"] = profile.model_recovery.max_attempts
+    return Kind(
+        limits=Limits(**limits),
+        allow_system=profile.allow_system,
+        allow_history=profile.allow_history,
+        allow_run_override=profile.allow_run_override,
+        has_input_factory=input_factory is not None,
+        skills=[skill.name for skill in profile.skills],
+    )
