@@ -16,7 +16,8 @@ from tests.scripted import run
 EXAMPLES = 20  # for each operation, in each mode
 
 
-def test_generated_requests_never_get_a_5xx(deployment, http):
+def test_generated_requests_never_get_a_5xx(deployment, http, monkeypatch):
+    monkeypatch.setattr("outlast.api.paging.MAX_WAIT_SECONDS", 0)
     schema = schemathesis.openapi.from_dict(http.get("/v1/openapi.json").json())
     operations = [result.ok() for result in schema.get_all_operations()]
     statuses = defaultdict(set)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pydantic_ai_harness as harness
 import pytest
 from pydantic_ai import ModelResponse, TextPart, ToolCallPart
-from pydantic_ai.capabilities import PrefixTools
+from pydantic_ai.capabilities import AbstractCapability, PrefixTools
 from pydantic_ai_harness import GuardrailResult, SubAgent
 from pydantic_ai_harness.ask_user import AskUserResponse
 from pydantic_ai_harness.memory import SqliteMemoryStore
@@ -144,15 +144,11 @@ def test_any_other_is_refused(capability, advice):
         Harness().add(Script().agent(capabilities=[capability()]))
 
 
-@pytest.mark.parametrize(
-    ("name", "arguments", "advice"),
-    [("DetectLoops", {}, "Use the loop guard"), ("ToolBudgets", {"total": 1}, "Use `usage_limits")],
-)
-def test_those_of_later_releases_are_refused(name, arguments, advice):
-    if not hasattr(harness, name):
-        pytest.skip("the releases that have it need another version of Pydantic AI")
-    with pytest.raises(ValueError, match=advice):
-        Harness().add(Script().agent(capabilities=[getattr(harness, name)(**arguments)]))
+@pytest.mark.parametrize(("name", "advice"), [("DetectLoops", "the loop guard"), ("ToolBudgets", "`usage_limits")])
+def test_those_of_later_releases_are_refused_by_their_module_and_name(name, advice):
+    later = type(name, (AbstractCapability,), {"__module__": "pydantic_ai_harness.later"})
+    with pytest.raises(ValueError, match=f"Use {advice}"):
+        Harness().add(Script().agent(capabilities=[later()]))
 
 
 def test_a_subclass_that_adds_state_is_refused():

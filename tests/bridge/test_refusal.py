@@ -1,6 +1,7 @@
 import pytest
 from pydantic_ai.capabilities import (
     AbstractCapability,
+    BatchModelRequests,
     CombinedCapability,
     Instrumentation,
     ModelFallback,
@@ -37,6 +38,7 @@ class CountingFallback(ModelFallback):
         (PrefixTools(Counter(), prefix="x"), "Counter"),
         (CountingFallback("test"), "CountingFallback"),
         (ReinjectSystemPrompt(replace_existing=True), "Use it without `replace_existing`"),
+        (BatchModelRequests(), "Use the provider's live API"),
         (RetryOnModelErrors(), "Use Outlast's own retries"),
     ],
 )

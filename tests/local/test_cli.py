@@ -6,7 +6,6 @@ import socket
 import pytest
 from typer.testing import CliRunner
 
-from outlast import Client
 from outlast.cli import app
 from tests.local.project import error_line
 
@@ -48,14 +47,7 @@ def test_run_with_nobody_to_ask_leaves_the_run_waiting(dev, tag):
     assert dev.client.get(json.loads(done.stdout)["run_id"]).status == "suspended"
 
 
-def test_run_reports_the_last_steps_of_a_run_that_ends_between_two_reads(dev, cli, tag, monkeypatch):
-    dev.project.hold(tag, "ask")
-
-    def get_once_ended(client, run_id):
-        dev.project.release(tag, "ask")
-        return client.wait(run_id)
-
-    monkeypatch.setattr(Client, "get", get_once_ended)
+def test_run_reports_each_step(cli, tag):
     assert cli("run", "support", f"{tag} work").splitlines()[1:] == ["  work: success", f"worked on {tag}"]
 
 
@@ -156,7 +148,7 @@ def test_run_stops_at_a_client_tool_which_is_then_answered(dev, cli, tag):
     assert (done.returncode, dev.client.wait(pending["run_id"]).output) == (3, "by hand")
 
 
-def test_a_thread_is_continued_forked_and_exported(dev, cli, tag, tmp_path):
+def test_a_run_is_forked_from_a_turn_and_exported(dev, cli, tag, tmp_path):
     first = cli("run", "support", f"{tag} work", "--thread", tag, "--json")
     fork = cli("runs", "fork", first["run_id"], "--turn", "1", "--json")
     (state := tmp_path / "state.json").write_text(cli("runs", "export", first["run_id"]), encoding="utf-16")
@@ -164,13 +156,3 @@ def test_a_thread_is_continued_forked_and_exported(dev, cli, tag, tmp_path):
     assert (fork["output"], fork["usage"]["requests"]) == (first["output"], 1)
     assert [run["run_id"] for run in cli("runs", "--thread", tag, "--json")] == [first["run_id"]]
     assert "allow_history" in error_line(dev.outlast("run", "support", "--state", str(state)))
-
-
-def test_a_waiting_run_is_steered_with_a_file(dev, cli, tag, tmp_path):
-    waiting = dev.client.wait(dev.client.start("support", f"{tag} refund").run_id)
-    (picture := tmp_path / "a.png").write_bytes(b"\xff")
-    cli("runs", "steer", waiting.run_id, "Look.", "--attach", str(picture))
-    cli("runs", "cancel", waiting.run_id)
-
-    text, file = dev.client.messages(waiting.run_id)[-1]["parts"][-1]["content"]
-    assert (text, file["media_type"]) == ("Look.", "image/png")

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import (
     AbstractCapability,
+    BatchModelRequests,
     CombinedCapability,
     Instrumentation,
     ModelFallback,
@@ -48,6 +49,7 @@ _TESTED_IN_HARNESS = {
 _SHARED_STORE = "it with a `store` that all workers share"
 _EQUIVALENTS = {
     "BackgroundTools": "`read_only` tools, which run side by side, or a client tool",
+    "BatchModelRequests": "the provider's live API",
     "CodeMode": "plain tools, or tell the model that variables do not outlive a call",
     "DetectLoops": "the loop guard, which is on by default",
     "DynamicWorkflow": "`SubAgents`",
@@ -73,6 +75,8 @@ def _has_state_for_a_run(capability: AbstractCapability[Any], *also_tested: Any)
 
 
 def _objection(capability: Any) -> str | None:
+    if isinstance(capability, BatchModelRequests):
+        return "it gathers batches in memory, and would hold a worker for as long as one takes"
     in_harness = [kind for kind in type(capability).__mro__ if kind.__module__.startswith("pydantic_ai_harness.")]
     tested = [kind for kind in in_harness[:1] if kind.__name__ in _TESTED_IN_HARNESS]
     if _has_state_for_a_run(capability, *tested):

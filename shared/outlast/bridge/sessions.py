@@ -21,9 +21,9 @@ class Sessions:
     """It holds each toolset's client, not the toolset, so a step lists the tools afresh as on a cold worker."""
 
     def __init__(self) -> None:
-        self._owners: dict[Client[Any], tuple[str, str]] = {}
+        self._owners: dict[Client[Any], tuple[str | None, str]] = {}
 
-    async def keep(self, agent: AbstractAgent[Any, Any], tenant: str, run_id: str) -> None:
+    async def keep(self, agent: AbstractAgent[Any, Any], tenant: str | None, run_id: str) -> None:
         """Call it before each step. A dead session is found here, before any tool call has been sent on it."""
         toolsets = _mcp_toolsets(agent)
         idle = [client for client in self._owners if client not in toolsets]
@@ -35,7 +35,7 @@ class Sessions:
     async def close(self) -> None:
         await asyncio.gather(*map(_disconnect, self._owners))
 
-    async def _keep(self, toolset: "MCPToolset[Any]", tenant: str, run_id: str) -> None:
+    async def _keep(self, toolset: "MCPToolset[Any]", tenant: str | None, run_id: str) -> None:
         client = toolset.client
         # A server may remember what it was told. `agent.run` shares only a kept-alive process between runs.
         owner = (tenant, "" if getattr(client.transport, "keep_alive", False) else run_id)

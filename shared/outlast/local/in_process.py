@@ -152,10 +152,11 @@ class Deployment:
         """A request that would wait runs the deployment instead, skipping over backoff and lost leases."""
         if not _seconds(request.url.params.get("wait", "0")) > 0:
             return self._call_api(request)
-        request.url = request.url.copy_remove_param("wait")
+        request.url = request.url.copy_set_param("wait", 1e-9)  # an event stream takes 0 for the longest wait
 
         def has_news() -> bool:
-            body = self._call_api(request).json()
+            reply = self._call_api(request)
+            body = reply.json() if reply.headers.get("content-type") == "application/json" else {}
             return bool(body.get("events")) or body.get("status") != "running"
 
         self._run_until(self.now + timedelta(days=7), has_news)
