@@ -22,6 +22,7 @@ SYSTEMS_OF = {
     "concurrent": DURABLE,
     "share": ["Outlast"],
     "waiting": ["Outlast"],
+    "budget": ["Outlast"],
     "imports": ["Outlast"],
 }
 BESIDE_PEERS = {

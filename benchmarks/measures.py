@@ -107,10 +107,10 @@ def share(system, sql, lengths=(10, 200, 2000)):
 LOSE_WAKE_UPS = """
 UPDATE outlast.tasks SET sweep_at = now() WHERE run_id IN (SELECT id FROM outlast.runs ORDER BY id LIMIT 100)
 """
-# Copies of the one real run that is waiting, under new ids.
+# Copies of a real run that is waiting. They sort after the real ones, whose keys alone can open a page of approvals.
 CLONE = """
 INSERT INTO outlast.{table}
-SELECT (json_populate_record(row, json_build_object('{id}', 'run_' || md5(n::text)))).*
+SELECT (json_populate_record(row, json_build_object('{id}', 'run_f' || md5(n::text), 'thread_id', n))).*
 FROM outlast.{table} row, generate_series({start}, {stop}) n WHERE {id} = '{run}'
 """
 
@@ -121,8 +121,8 @@ def waiting(system, sql):
     system.harness.add(workload.make_agent(), policy=Rules(write="ask"))
     system.worker.activities = AgentActivities(system.worker.engine, system.harness, None)
     system.set_up()
-    system.run(1)
-    run, found, start = sql("SELECT id FROM outlast.runs"), {}, 2
+    system.run(1, 51)
+    run, found, start = sql("SELECT id FROM outlast.runs"), {}, 52
     for count in (1000, 100_000):
         for table, id in (("runs", "id"), ("events", "run_id"), ("tasks", "run_id"), ("waits", "run_id")):
             sql(CLONE.format(table=table, id=id, start=start, stop=count, run=run))
@@ -133,6 +133,34 @@ def waiting(system, sql):
             sweeps.append(milliseconds(sweeper.handle, system.engine))
         lists = [milliseconds(system.request, "GET", "/v1/approvals") for _ in range(31)]
         found |= {f"sweep_{count}": statistics.median(sweeps), f"list_{count}": statistics.median(lists)}
+    return found
+
+
+LEDGER_ROWS = """
+INSERT INTO outlast.ledger (run_id, task, attempt, number, tenant, kind, model, status, input_tokens, output_tokens)
+SELECT 'run_' || n / 10, 'model:' || n, 1, 0, 'acme', 'bench', 'bench', 'ok', 100, 10 FROM generate_series({}, {}) n
+"""
+
+
+def budget(system, sql):
+    """A whole check and reservation under a month's and a run's cap. All the rows are this tenant's, this month."""
+    system.set_up()
+    for per in ("month", "run"):
+        system.request("PUT", "/v1/budgets", {"tenant": "acme", "per": per, "tokens": 10**12})
+    run = system.request("POST", "/v1/runs", {"kind": "bench", "input": "1", "tenant": "acme"})["run_id"]
+    found, start, size = {}, 1, itertools.count(1)
+
+    def reserve():  # more each time, so that the row that is there is never enough
+        need = json.dumps({"model": "bench", "input": next(size), "output": 8192})
+        assert sql(f"SELECT verdict FROM outlast.reserve('{run}', 'decide', 0, 0, '{need}')") == "granted"
+
+    for count in (1000, 1_000_000):
+        sql("ALTER TABLE outlast.ledger DISABLE TRIGGER keep_sums")  # it is slow for a million rows in one transaction
+        sql(LEDGER_ROWS.format(start, count))
+        sql("ALTER TABLE outlast.ledger ENABLE TRIGGER keep_sums")
+        sql("VACUUM ANALYZE")
+        sql("CHECKPOINT")
+        start, found[f"budget_{count}"] = count + 1, statistics.median(milliseconds(reserve) for _ in range(201))
     return found
 
 

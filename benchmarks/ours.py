@@ -8,7 +8,7 @@ from benchmarks.workload import NO_LIMITS, make_agent
 from outlast import Harness
 from outlast.activities import AgentActivities
 from outlast.api.resolver import Services
-from outlast.deployment import assemble
+from outlast.engine.database import Database
 from outlast.engine.worker import Worker
 from outlast.local.lambda_events import Context, http_event, sqs_event
 from outlast.local.memory import MemoryCloud
@@ -25,7 +25,7 @@ class Outlast:
         self.harness, self.messages = Harness(), 0
         self.harness.add(make_agent(), max_steps=10_000, max_request_bytes=64 << 20, usage_limits=NO_LIMITS)
         self.cloud = MemoryCloud(lambda: datetime.now(UTC))
-        self.engine, ours, theirs = (assemble(lambda: url, self.cloud, self.cloud, self.cloud) for _ in range(3))
+        self.engine, ours, theirs = (self.cloud.engine(Database(lambda: url)) for _ in range(3))
         self.services = Services(theirs)
         self.worker = Worker(ours, AgentActivities(ours, self.harness, None), lease_seconds=30, chain=self.chain)
         gc.freeze()  # as the activity function does

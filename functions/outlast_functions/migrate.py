@@ -50,7 +50,7 @@ def _run(properties: dict[str, str]) -> None:
 
 def _prepare(database: Database, operator_key: str) -> None:
     migrate(database)
-    store.put_key(database, store.FIRST_KEY_ID, operator_key, "operator", "The first operator key")
+    store.put_key(database, store.FIRST_KEY_ID, operator_key, "operator", "The first operator key", None, by="deploy")
 
 
 def _ask_for_manifest(function: str) -> Manifest:

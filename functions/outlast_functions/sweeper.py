@@ -1,23 +1,43 @@
-"""Runs each minute, and repairs lost wake-ups."""
+"""Runs each minute, repairs lost wake-ups, and does a bounded share of the upkeep."""
 
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from outlast.engine.core import Engine
-from outlast.engine.sweeper import sweep
+from outlast.engine.sweeper import Swept, sweep
 from outlast.metric_names import QUEUE_AGE, STALLED, SWEPT
+from outlast.spend import books
+from outlast.tenants import audit, erasure
 from outlast_functions import runtime, telemetry
 
+UPKEEP = (
+    books.mark_lost,
+    books.drop_expired_answers,
+    erasure.go_on_erasing,
+    erasure.delete_old_runs,
+    erasure.sweep_prefixes,
+    audit.rotate_master_key,
+)
 
-def handle(engine: Engine) -> dict[str, int]:
-    return asdict(sweep(engine))
+
+def handle(engine: Engine, report: Callable[[Swept], None] = lambda swept: None) -> dict[str, int]:
+    """A job that fails does not keep the others from running, but it does fail the invocation, which has an alarm."""
+    report(swept := sweep(engine))
+    with ExitStack() as jobs:
+        for job in reversed(UPKEEP):
+            jobs.callback(job, engine)
+    return asdict(swept)
 
 
 @telemetry.invocation
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, int]:
-    swept = handle(runtime.engine())
-    for metric, field in ((SWEPT, "woken"), (STALLED, "stalled"), (QUEUE_AGE, "queue_age")):
-        telemetry.count(metric, swept[field])
-    return swept
+    return handle(runtime.engine(), _count)
+
+
+def _count(swept: Swept) -> None:
+    for metric, value in ((SWEPT, swept.woken), (STALLED, swept.stalled), (QUEUE_AGE, swept.queue_age)):
+        telemetry.count(metric, value)

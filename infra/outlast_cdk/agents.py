@@ -9,7 +9,6 @@ from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_kms as kms
 from aws_cdk import aws_lambda as lambda_
-from aws_cdk import aws_s3 as s3
 from aws_cdk import aws_secretsmanager as secretsmanager
 from aws_cdk import aws_sns as sns
 from constructs import Construct
@@ -18,13 +17,13 @@ from outlast_cdk import capacity
 from outlast_cdk.bedrock import grant_bedrock
 from outlast_cdk.bundle import Bundle
 from outlast_cdk.database import Aurora, default_vpc
-from outlast_cdk.exemptions import exempt, exempt_wildcard
 from outlast_cdk.functions import Function, Platform
 from outlast_cdk.gateway import Gateway
 from outlast_cdk.monitoring import Monitoring
 from outlast_cdk.queues import ACTIVITY_TIMEOUT, WORKFLOW_TIMEOUT, Queues
 from outlast_cdk.rollout import DEPLOY_STEP_TIMEOUT, order_the_deploy
 from outlast_cdk.secrets import generated_secret, grant_secret, secret_id
+from outlast_cdk.storage import Storage
 from outlast_cdk.triggers import consume, sweep_each_minute
 
 
@@ -54,6 +53,8 @@ class DurableAgents(Construct):
         max_connections: int | None = None,
         max_acu: float = 4,
         rds_proxy: bool = False,
+        master_key: kms.IKey | None = None,
+        earlier_master_keys: Sequence[kms.IKey] = (),
         alarm_topic: sns.ITopic | None = None,
         python: str = "3.13",
         architecture: lambda_.Architecture | None = None,
@@ -68,9 +69,10 @@ class DurableAgents(Construct):
             self, "Bundle", app=app, source=Path(source).resolve(), python=python, architecture=architecture
         )
         queues = Queues(self, "Queues")
-        self._make_storage()
+        storage = Storage(self, master_key, earlier_master_keys)
+        self.key, self.bucket = storage.key, storage.bucket
         service = f"{cdk.Stack.of(self).stack_name}-{id}"
-        shared = {**queues.environment, "OUTLAST_PAYLOAD_BUCKET": self.bucket.bucket_name, "OUTLAST_SERVICE": service}
+        shared = {**queues.environment, **storage.environment, "OUTLAST_SERVICE": service}
 
         self.vpc = vpc or (None if database_secret else default_vpc(self))
         self.security_group = ec2.SecurityGroup(self, "Functions", vpc=self.vpc) if self.vpc else None
@@ -120,7 +122,8 @@ class DurableAgents(Construct):
         for function in (*serving.values(), migrate):
             grant_secret(function, database_secret)
         for function in (api, activity):
-            self._grant_payloads(function)
+            storage.grant_use(function)
+        storage.grant_upkeep(sweeper)
         queues.grant_sending(api.role, "workflow")
         for function in (workflow, activity, sweeper):
             queues.grant_waking(function.role)
@@ -147,25 +150,6 @@ class DurableAgents(Construct):
         """Let a caller through an IAM authorizer."""
         for route in self._routes:
             route.grant_invoke(caller)
-
-    def _make_storage(self) -> None:
-        self.key = kms.Key(self, "Key", enable_key_rotation=True, removal_policy=cdk.RemovalPolicy.RETAIN)
-        self.bucket = s3.Bucket(
-            self,
-            "Payloads",
-            encryption_key=self.key,
-            bucket_key_enabled=True,
-            enforce_ssl=True,
-            block_public_access=s3.BlockPublicAccess.BLOCK_ALL,
-            removal_policy=cdk.RemovalPolicy.RETAIN,
-        )
-        exempt(self.bucket, "S1", "Only two roles can reach it, and each run's history records what they wrote.")
-
-    def _grant_payloads(self, function: Function) -> None:
-        function.allow(["s3:GetObject", "s3:PutObject"], self.bucket.arn_for_objects("*"))
-        exempt_wildcard(function.role, self.bucket.arn_for_objects("*"), "Payloads are named at run time.")
-        function.allow(["s3:ListBucket"], self.bucket.bucket_arn)  # or a missing object is a 403, not a 404
-        function.allow(["kms:Decrypt", "kms:GenerateDataKey"], self.key.key_arn)
 
     def _give_secrets(
         self,

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from outlast.async_client import AsyncClient
     from outlast.bridge.healing import Repair, SelfHealing
-    from outlast.client import ApiError, Client
+    from outlast.client import Client
+    from outlast.connection import ApiError
     from outlast.loop.context import RunInfo, current_call
     from outlast.loop.harness import Harness
     from outlast.loop.policy import Deny, Rules, ToolCall
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from outlast.wire import Approval, Event, Run, RunNotCompleted
 
 _HOMES = {
-    "ApiError": "client",
+    "ApiError": "connection",
     "Approval": "wire",
     "AsyncClient": "async_client",
     "Client": "client",

@@ -5,6 +5,7 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 from outlast.bridge.warm import WarmMessages
+from outlast.engine.change import Hook
 from outlast.engine.codec import CorruptHistory
 from outlast.engine.core import Engine
 from outlast.engine.worker import Claim, Outcome
@@ -20,8 +21,10 @@ from outlast.loop.step import Feature, Proceed, Step, failure
 from outlast.loop.tracing import step_span
 from outlast.loop.transcript import Transcript, Transcripts
 from outlast.loop.turn import take_turn
+from outlast.spend.cache import reuse_answers
+from outlast.spend.meter import meter_spend, settlement
 
-FEATURES: tuple[Feature, ...] = (offer_skills, shorten, reset_context)
+FEATURES: tuple[Feature, ...] = (meter_spend, reuse_answers, offer_skills, shorten, reset_context)
 
 
 class AgentActivities:
@@ -41,15 +44,14 @@ class AgentActivities:
         run, type = claim.run, claim.task.type
         if type == "notify":
             return notify.notify(self._engine, self._webhook, claim)
-        failed = "turn_failed" if type == "model" else "tool_failed"
         definition = definition_of(self._harness, run.kind)
         if definition is None:
-            return [failure(failed, "unknown_kind", f"The deployed harness has no agent named {run.kind!r}.")]
+            return [_cannot_begin(claim, "unknown_kind", f"The deployed harness has no agent named {run.kind!r}.")]
         try:
             transcript = self._transcripts.of(run, claim.events)
         except CorruptHistory as error:
             log_error("history is corrupt", error, run_id=run.id)
-            return [failure(failed, "corrupt_history", error)]
+            return [_cannot_begin(claim, "corrupt_history", error)]
         warm = self._warm.setdefault(transcript, WarmMessages())
         step = Step(claim, self._harness, definition, transcript, warm, self._runner, self._engine)
         proceed: Proceed = partial(take_turn, step, revoked) if step.is_turn else partial(make_call, step)
@@ -69,3 +71,9 @@ class AgentActivities:
 
     def close(self) -> None:
         self._runner.close()
+
+
+def _cannot_begin(claim: Claim, code: str, cause: BaseException | str) -> Outcome:
+    outcome = failure("turn_failed" if claim.task.type == "model" else "tool_failed", code, cause)
+    outcome.hooks.append(Hook("settle", settlement(claim, [{"number": 0}])))  # what its claim may have reserved
+    return outcome

@@ -59,6 +59,10 @@ class AsyncClient:
     export_state = _call(Client.export_state)
     create_key, revoke_key = _call(Client.create_key), _call(Client.revoke_key)
     runs, approvals, keys = _iterate(Client.runs), _iterate(Client.approvals), _iterate(Client.keys)
+    usage, ledger, audit = _iterate(Client.usage), _iterate(Client.ledger), _iterate(Client.audit)
+    budgets, set_budget = _iterate(Client.budgets), _call(Client.set_budget)
+    limits, set_limits = _iterate(Client.limits), _call(Client.set_limits)
+    erase_run, erase_tenant, erasure = _call(Client.erase_run), _call(Client.erase_tenant), _call(Client.erasure)
     events, stream = _iterate(Client.events), _iterate(Client.stream)
 
     async def close(self) -> None:

@@ -1,65 +1,27 @@
 """A client of the HTTP API."""
 
-import os
-import re
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
-from types import TracebackType
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from typing import Any
 from urllib.parse import quote
 
-import httpx2
 from pydantic_core import to_jsonable_python
 
-from outlast.wire import Approval, Event, EventPage, EventsLink, Key, NewKey, Role, Run, RunSummary, Status, Steered
+from outlast.administration import Administration
+from outlast.connection import run_path
+from outlast.wire import Approval, Event, EventPage, EventsLink, Run, RunSummary, Status, Steered
 
 Input = str | Sequence[object]  # or a list of text and Pydantic AI's files, such as `BinaryContent`
 
-DEFAULT_URL = "http://127.0.0.1:8787"
 MAX_WAIT_SECONDS = 25
-RETRY_PAUSES = (0.2, 1, 3)
-RETRY_STATUSES = (429, 502, 503, 504)
 
 
-class ApiError(Exception):
-    """The API refused a request, or could not be reached (`status` is then 0)."""
-
-    def __init__(self, status: int, code: str, detail: str) -> None:
-        super().__init__(detail)
-        self.status, self.code, self.detail = status, code, detail
-
-
-class Client:
+class Client(Administration):
     """`url`, `api_key` and `authorizer` default to `OUTLAST_URL`, `OUTLAST_API_KEY` and `OUTLAST_AUTHORIZER`.
 
     `authorizer` gets requests past one in API Gateway: a JWT, or "iam" to sign them with your AWS credentials.
     """
-
-    def __init__(
-        self,
-        url: str | None = None,
-        api_key: str | None = None,
-        *,
-        authorizer: str | None = None,
-        transport: httpx2.BaseTransport | None = None,
-    ) -> None:
-        api_key = (api_key or os.environ.get("OUTLAST_API_KEY", "")).strip()
-        try:
-            base_url = httpx2.URL((url or os.environ.get("OUTLAST_URL") or DEFAULT_URL).strip())
-        except httpx2.InvalidURL as error:
-            raise ApiError(0, "bad_url", f"The deployment's URL is not valid: {error}") from None
-        authorizer = (authorizer or os.environ.get("OUTLAST_AUTHORIZER", "")).strip()
-        headers = {"x-api-key": api_key} if authorizer else {}
-        if bearer := authorizer or api_key:
-            headers["authorization"] = f"Bearer {bearer}"
-        self._http = httpx2.Client(
-            base_url=base_url,
-            headers=headers,
-            auth=_iam_signer() if authorizer == "iam" else None,
-            timeout=35,
-            transport=transport,
-        )
 
     def start(
         self, /, kind: str, input: Input | None = None, *, idempotency_key: str | None = None, **settings: Any
@@ -78,29 +40,29 @@ class Client:
         **settings: Any,
     ) -> Run:
         """Start a new thread from a copy of the run's conversation: all of it, or what came before `turn`."""
-        return self._start(_run_path(run_id) + "/fork", {"input": input, "turn": turn, **settings}, idempotency_key)
+        return self._start(run_path(run_id) + "/fork", {"input": input, "turn": turn, **settings}, idempotency_key)
 
     def steer(self, run_id: str, input: Input, input_id: str | None = None) -> str:
         """Add to what the user has said, before the run's next model call. Returns the input's id."""
         body = {"input": to_jsonable_python(input, bytes_mode="base64"), "input_id": input_id or secrets.token_hex(16)}
-        return Steered(**self._request("POST", _run_path(run_id) + "/steer", json=body)).input_id
+        return Steered(**self._request("POST", run_path(run_id) + "/steer", json=body)).input_id
 
     def get(self, run_id: str) -> Run:
-        return Run(**self._request("GET", _run_path(run_id)))
+        return Run(**self._request("GET", run_path(run_id)))
 
     def wait(self, run_id: str, timeout: float | None = None) -> Run:
         """The run, once it has ended or is suspended. Raises `TimeoutError` after `timeout` seconds."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while True:
             wait = max(0, min(MAX_WAIT_SECONDS, deadline - time.monotonic()))
-            run = Run(**self._request("GET", _run_path(run_id), params={"wait": wait}))
+            run = Run(**self._request("GET", run_path(run_id), params={"wait": wait}))
             if run.status != "running":
                 return run
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"Run {run_id} is still running after {timeout} s.")
 
     def cancel(self, run_id: str) -> Run:
-        return Run(**self._request("POST", _run_path(run_id) + "/cancel"))
+        return Run(**self._request("POST", run_path(run_id) + "/cancel"))
 
     def runs(
         self,
@@ -118,15 +80,15 @@ class Client:
 
     def messages(self, run_id: str, *, new: bool = False) -> list[dict[str, Any]]:
         """The conversation, or only this run's part, as JSON that `pydantic_ai.ModelMessagesTypeAdapter` reads."""
-        return list(self._pages(_run_path(run_id) + "/messages", new="true" if new else None))
+        return list(self._pages(run_path(run_id) + "/messages", new="true" if new else None))
 
     def export_state(self, run_id: str) -> dict[str, Any]:
         """JSON to pass as `state` to `start`, in this deployment or another."""
-        return dict(self._request("GET", _run_path(run_id) + "/state"))
+        return dict(self._request("GET", run_path(run_id) + "/state"))
 
     def events(self, run_id: str, *, after: int = 0, wait: float = 0) -> Iterator[Event]:
         """The events after number `after`. If there are none yet, waits up to `wait` seconds for one."""
-        path = _run_path(run_id) + "/events"
+        path = run_path(run_id) + "/events"
         while page := self._request("GET", path, params={"after": after, "wait": wait})["events"]:
             yield from (Event(**event) for event in page)
             after, wait = page[-1]["sequence"], 0
@@ -135,7 +97,7 @@ class Client:
         """The events and the live text after an item's `cursor`, until the run has ended or is suspended."""
         params = {"cursor": cursor or "0.0.0.0", "wait": MAX_WAIT_SECONDS}
         while True:
-            page = EventPage(**self._request("GET", _run_path(run_id) + "/events", params=params))
+            page = EventPage(**self._request("GET", run_path(run_id) + "/events", params=params))
             yield from page.events
             if page.events:
                 params["cursor"] = page.events[-1].cursor
@@ -145,8 +107,7 @@ class Client:
     def events_link(self, run_id: str) -> str:
         """A URL, good for an hour, at which a browser's `EventSource` can follow this run with no key."""
         return (
-            str(self._http.base_url).rstrip("/")
-            + EventsLink(**self._request("POST", _run_path(run_id) + "/links")).href
+            str(self._http.base_url).rstrip("/") + EventsLink(**self._request("POST", run_path(run_id) + "/links")).href
         )
 
     def approvals(self, *, run_id: str | None = None, tenant: str | None = None) -> Iterator[Approval]:
@@ -167,78 +128,9 @@ class Client:
         """Give one of a run's `deferred` calls its result, or an error for the model to read."""
         self._signal(run_id, signal, {"result": to_jsonable_python(result)} if error is None else {"error": error})
 
-    def create_key(self, role: Role, *, name: str = "", tenant: str | None = None) -> NewKey:
-        body = {"role": role, "name": name, "tenant": tenant}
-        return NewKey(**self._request("POST", "/v1/keys", json=body, pauses=()))
-
-    def keys(self) -> Iterator[Key]:
-        return (Key(**key) for key in self._pages("/v1/keys"))
-
-    def revoke_key(self, key_id: str) -> Key:
-        return Key(**self._request("DELETE", f"/v1/keys/{quote(key_id, safe='')}"))
-
-    def close(self) -> None:
-        self._http.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
-        self.close()
-
     def _start(self, path: str, body: dict[str, Any], idempotency_key: str | None) -> Run:
         headers = {"idempotency-key": idempotency_key or secrets.token_hex(16)}  # makes our own retries safe
         return Run(**self._request("POST", path, json=to_jsonable_python(body, bytes_mode="base64"), headers=headers))
 
     def _signal(self, run_id: str, signal: str, body: dict[str, Any]) -> None:
-        self._request("POST", f"{_run_path(run_id)}/signals/{quote(signal, safe=':')}", json=body)
-
-    def _pages(self, path: str, **filters: str | None) -> Iterator[dict[str, Any]]:
-        params = {name: value for name, value in filters.items() if value is not None}
-        while True:
-            page = self._request("GET", path, params=params)
-            yield from page[path.rpartition("/")[2]]
-            if not page["next_cursor"]:
-                return
-            params["cursor"] = page["next_cursor"]
-
-    def _request(self, method: str, path: str, pauses: tuple[float, ...] = RETRY_PAUSES, **options: Any) -> Any:
-        try:
-            reply = self._http.request(method, path, **options)
-        except httpx2.TransportError as cause:
-            error = ApiError(0, "unreachable", f"Could not reach {self._http.base_url}: {cause}")
-        else:
-            if reply.is_success:
-                return reply.json()
-            problem = reply.json() if "problem+json" in reply.headers.get("content-type", "") else {}
-            detail = problem.get("detail", f"{reply.status_code} from {reply.url}: {reply.text[:200]}")
-            error = ApiError(reply.status_code, problem.get("code", "unexpected_reply"), detail)
-        if not pauses or error.status not in (0, *RETRY_STATUSES):
-            raise error
-        time.sleep(pauses[0])
-        return self._request(method, path, pauses[1:], **options)
-
-
-def _run_path(run_id: str) -> str:
-    return f"/v1/runs/{quote(run_id, safe='')}"
-
-
-def _iam_signer() -> Callable[[httpx2.Request], httpx2.Request]:
-    from botocore.auth import SigV4Auth
-    from botocore.awsrequest import AWSRequest
-    from botocore.session import Session
-
-    session = Session()
-    credentials = session.get_credentials()
-
-    def sign(request: httpx2.Request) -> httpx2.Request:
-        in_host = re.search(r"\.execute-api\.([^.]+)\.", request.url.host)
-        region = in_host[1] if in_host else session.get_config_variable("region")
-        if not (credentials and region):
-            raise ApiError(0, "cannot_sign", "An IAM authorizer needs AWS credentials and a region.")
-        signed = AWSRequest(request.method, str(request.url), data=request.content)
-        SigV4Auth(credentials.get_frozen_credentials(), "execute-api", region).add_auth(signed)
-        request.headers.update(dict(signed.headers))
-        return request
-
-    return sign
+        self._request("POST", f"{run_path(run_id)}/signals/{quote(signal, safe=':')}", json=body)

@@ -1,8 +1,7 @@
 """Put the parts together."""
 
-from collections.abc import Callable
-
 from outlast.aws.clients import Clients
+from outlast.aws.kms import KmsMasterKey
 from outlast.aws.rds import conninfo_from
 from outlast.aws.s3 import S3Blobs
 from outlast.aws.scheduler import OneTimeSchedules
@@ -12,7 +11,9 @@ from outlast.engine.codec import Codec
 from outlast.engine.core import Engine
 from outlast.engine.database import Database
 from outlast.engine.folder import FolderBlobs
-from outlast.engine.ports import Blobs, Queues, Schedules
+from outlast.engine.keyring import Keyring
+from outlast.engine.ports import Blobs, MasterKey, Queues, Schedules
+from outlast.engine.sealing import LocalMasterKey
 from outlast.engine.waking import Waker
 from outlast.loop.flow import AGENT_LOOP
 from outlast.settings import Settings
@@ -20,8 +21,8 @@ from outlast.settings import Settings
 WORKFLOWS = {AGENT_LOOP.name: AGENT_LOOP}
 
 
-def assemble(conninfo: Callable[[], str], queues: Queues, schedules: Schedules, blobs: Blobs) -> Engine:
-    return Engine(Database(conninfo), Codec(blobs), Waker(queues, schedules), WORKFLOWS)
+def assemble(database: Database, queues: Queues, schedules: Schedules, blobs: Blobs, master: MasterKey) -> Engine:
+    return Engine(database, Codec(blobs, Keyring(database, master)), Waker(queues, schedules), WORKFLOWS)
 
 
 def connect(settings: Settings, clients: Clients | None = None) -> Engine:
@@ -33,6 +34,12 @@ def connect(settings: Settings, clients: Clients | None = None) -> Engine:
         blobs = FolderBlobs(settings.payload_folder)
     else:
         raise ValueError("Set OUTLAST_PAYLOAD_BUCKET or OUTLAST_PAYLOAD_FOLDER.")
+    if settings.master_key_arn:
+        master: MasterKey = KmsMasterKey(clients, settings.master_key_arn)
+    elif settings.master_key_file:
+        master = LocalMasterKey(bytes.fromhex(settings.master_key_file.read_text()))
+    else:
+        raise ValueError("Set OUTLAST_MASTER_KEY_ARN or OUTLAST_MASTER_KEY_FILE.")
     schedules = OneTimeSchedules(
         Clients(settings.scheduler_emulator_url) if settings.scheduler_emulator_url else clients,
         settings.schedule_group,
@@ -48,4 +55,4 @@ def connect(settings: Settings, clients: Clients | None = None) -> Engine:
             raise ValueError("Set OUTLAST_DATABASE_SECRET or OUTLAST_DATABASE_URL.")
         return settings.database_url
 
-    return assemble(conninfo, SqsQueues(clients, settings.queue_urls), schedules, blobs)
+    return assemble(Database(conninfo), SqsQueues(clients, settings.queue_urls), schedules, blobs, master)

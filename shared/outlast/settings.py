@@ -24,6 +24,8 @@ class Settings(BaseModel):
     scheduler_dead_letters_arn: str | None = None
     payload_bucket: str | None = None
     payload_folder: Path | None = None
+    master_key_arn: str | None = None
+    master_key_file: Path | None = None
     emulator_url: str | None = None  # where Outlast's own AWS calls go instead of AWS
     scheduler_emulator_url: str | None = None  # if that emulator fires no schedules
     service: str | None = None  # names the deployment in metrics, which are off without it

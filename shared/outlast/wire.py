@@ -1,6 +1,6 @@
 """What the HTTP API replies with. Readers ignore fields that they do not know."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
@@ -9,6 +9,7 @@ from pydantic_core import to_json
 T = TypeVar("T")
 
 Role: TypeAlias = Literal["reader", "caller", "approver", "operator"]
+Period: TypeAlias = Literal["run", "hour", "day", "month"]
 Status: TypeAlias = Literal["running", "suspended", "completed", "stopped", "failed", "cancelled"]
 
 
@@ -44,6 +45,7 @@ class RunSummary(BaseModel):
     stop: str | None = Field(description="Why it ended. More reasons may be added.")
     usage: Usage
     cost_usd_micros: int | None = Field(description="Null while no call has had a known price.")
+    unpriced: int = Field(description="Requests to a model with no known price, which the cost leaves out.")
     rounds: int
     resets: int = Field(description="Of its context.")
     tool_calls: int
@@ -106,6 +108,76 @@ class NewKey(Key):
     key: str = Field(description="Shown once. Only its hash is stored.", repr=False)
 
 
+class UsageTotal(Usage):
+    """What it was not grouped by is null."""
+
+    day: date | None
+    tenant: str | None
+    kind: str | None
+    model: str | None
+    cost_usd_micros: int | None
+    unpriced: int = Field(description="Requests with no known price, which the cost leaves out.")
+    estimated: int = Field(description="Requests that count at an upper estimate, since their usage is unknown.")
+
+
+class LedgerEntry(BaseModel):
+    at: datetime
+    run_id: str
+    tenant: str | None
+    kind: str
+    model: str
+    status: str = Field(description="`reserved`, `ok`, `unreported`, `rate_limited`, `failed` or `lost`.")
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cost_usd_micros: int | None = Field(description="Null when the model has no known price.")
+    latency_ms: int | None
+
+
+class Budget(BaseModel):
+    tenant: str | None = Field(description="Null in one for each tenant that has none of its own.")
+    per: Period
+    tokens: int | None
+    cost_usd_micros: int | None
+    spent_tokens: int | None = Field(default=None, description="In this period, with what is reserved.")
+    spent_usd_micros: int | None = None
+
+
+class TenantLimits(BaseModel):
+    tenant: str | None = Field(description="Null in the defaults.")
+    open_runs: int | None
+    starts_per_minute: int | None
+    retention_days: int | None
+
+
+class Erasure(BaseModel):
+    id: str
+    href: str
+    status: Literal["erasing", "erased", "swept"] = Field(
+        description="`erased`: nothing can be read. `swept`: the unreadable objects have left the bucket too."
+    )
+    tenant: str | None
+    run_id: str | None = Field(description="Null for a whole tenant.")
+    by: str
+    requested_at: datetime
+    erased_at: datetime | None
+    runs: int
+    events: int
+    cache_entries: int
+    blobs: int
+    api_keys: int
+    copies: list[str] = Field(description="Runs that began with a copy of its conversation, and were left.")
+
+
+class AuditEntry(BaseModel):
+    at: datetime
+    by: str = Field(description="A key's id, `link`, `deploy` or `sweeper`.")
+    action: str
+    tenant: str | None
+    details: dict[str, Any]
+
+
 class Decided(BaseModel):
     run_id: str
     signal: str
@@ -135,6 +207,26 @@ class MessagePage(Page):
 
 class KeyPage(Page):
     keys: list[Key]
+
+
+class UsagePage(Page):
+    usage: list[UsageTotal]
+
+
+class LedgerPage(Page):
+    ledger: list[LedgerEntry]
+
+
+class BudgetPage(Page):
+    budgets: list[Budget]
+
+
+class LimitsPage(Page):
+    limits: list[TenantLimits]
+
+
+class AuditPage(Page):
+    audit: list[AuditEntry]
 
 
 class EventPage(BaseModel):

@@ -3,7 +3,8 @@ import pytest
 from outlast import ApiError, Client
 from tests.scripted import run
 
-ROLES = ["reader", "caller", "approver", "operator"]
+OPERATOR_OF_ALL = "an operator with no tenant"
+ROLES = ["reader", "caller", "approver", "operator", OPERATOR_OF_ALL]
 # Each route: the least role that may use it, and a valid body.
 ROUTES = {
     "GET /v1/runs": ("reader", None),
@@ -21,6 +22,16 @@ ROUTES = {
     "GET /v1/keys": ("operator", None),
     "POST /v1/keys": ("operator", {"role": "reader"}),
     "DELETE /v1/keys/{key_id}": ("operator", None),
+    "GET /v1/usage": ("reader", None),
+    "GET /v1/ledger": ("reader", None),
+    "GET /v1/budgets": ("reader", None),
+    "GET /v1/limits": ("reader", None),
+    "GET /v1/audit": ("operator", None),
+    "DELETE /v1/runs/{run_id}": ("operator", None),
+    "GET /v1/erasures/{erasure_id}": ("operator", None),
+    "PUT /v1/budgets": (OPERATOR_OF_ALL, {"per": "day", "tenant": "acme", "tokens": 1}),
+    "PATCH /v1/limits": (OPERATOR_OF_ALL, {"tenant": "acme", "open_runs": 1}),
+    "DELETE /v1/tenants/{tenant}": (OPERATOR_OF_ALL, None),
 }
 KEYLESS = {
     "GET /v1/health",
@@ -47,27 +58,37 @@ def test_every_route_is_in_the_table(http):
 def test_a_route_takes_only_keys_of_its_role_and_tenant(deployment, http, snapshot, route):
     client, (least, body) = deployment.client, ROUTES[route]
     waiting = run(deployment, tenant="acme")
-    keys = {role: client.create_key(role, tenant="acme").key for role in ROLES}
+    keys = {role: client.create_key(role, tenant="acme").key for role in ROLES[:-1]}
+    keys[OPERATOR_OF_ALL] = deployment.api_key
+    client.set_budget("day", tenant="acme", tokens=10**9)
+    client.set_limits("acme", open_runs=100)
     stranger, revoked, spare = (client.create_key("operator", tenant=tenant) for tenant in ("other", "acme", "acme"))
     client.revoke_key(revoked.id)
-    method, path = route.format(run_id=waiting.run_id, signal=waiting.approvals[0].signal, key_id=spare.id).split()
+    ids = {"run_id": waiting.run_id, "signal": waiting.approvals[0].signal, "key_id": spare.id, "tenant": "acme"}
+    ids["erasure_id"] = client.erase_run(client.start("support", "hi", tenant="acme").run_id).id
+    method, path = route.format(**ids).split()
+    hidden = [(stranger.key, 404, f"{path.split('/')[2][:-1]}_not_found")] if "{" in route else []
+    barred = [(key, 403, "tenant_key") for key in (stranger.key, keys["operator"])]
     before = snapshot()
 
     def send(key):
-        return http.request(method, path, json=body, headers={"authorization": key and f"Bearer {key}"})
+        return http.request(
+            method, path, params={"tenant": "acme"}, json=body, headers={"authorization": key and f"Bearer {key}"}
+        )
 
     for key, status, code in [
         ("", 401, "missing_key"),
         ("olk_wrong", 401, "unknown_key"),
         (revoked.key, 401, "unknown_key"),
-        *((keys[role], 403, "role_too_low") for role in ROLES[: ROLES.index(least)]),
-        *([(stranger.key, 404, "key_not_found" if "keys" in path else "run_not_found")] if "{" in route else []),
+        *((keys[role], 403, "role_too_low") for role in ROLES[: min(ROLES.index(least), 3)]),
+        *(barred if least == OPERATOR_OF_ALL else hidden),
     ]:
         reply = send(key)
         assert (reply.status_code, reply.json()["code"]) == (status, code)
         assert reply.headers["content-type"] == "application/problem+json"
     if method == "GET" and "{" not in route:
-        assert "acme" not in send(stranger.key).text and waiting.run_id not in send(stranger.key).text
+        seen = [send(key).text for key in (keys["operator"], stranger.key)]
+        assert ["acme" in text or waiting.run_id in text for text in seen] == [True, False]
     assert snapshot() == before
     assert all(send(keys[role]).is_success for role in ROLES[ROLES.index(least) :])
 

@@ -16,7 +16,7 @@ from tests.scripted import run
 EXAMPLES = 20  # for each operation, in each mode
 
 
-def test_generated_requests_never_get_a_5xx(deployment, http, monkeypatch):
+def test_generated_requests_never_get_a_5xx(deployment, http, sql, monkeypatch):
     monkeypatch.setattr("outlast.api.paging.MAX_WAIT_SECONDS", 0)
     schema = schemathesis.openapi.from_dict(http.get("/v1/openapi.json").json())
     operations = [result.ok() for result in schema.get_all_operations()]
@@ -25,10 +25,19 @@ def test_generated_requests_never_get_a_5xx(deployment, http, monkeypatch):
     def real_values():
         [approval] = run(deployment).approvals
         engine = deployment._engine
-        token = engine.codec.decode(waits.find(engine, approval.run_id, approval.signal).question)["token"]
+        token = engine.codec.decode(approval.run_id, waits.find(engine, approval.run_id, approval.signal).question)[
+            "token"
+        ]
         key = deployment.client.create_key("reader")
         tokens = {"token": token, "events_token": deployment.client.events_link(approval.run_id).partition("=")[2]}
-        return {"run_id": approval.run_id, "signal": approval.signal, "key_id": key.id, **tokens}
+        erasure = deployment.client.erase_tenant("gone")
+        return {
+            "erasure_id": erasure.id,
+            "run_id": approval.run_id,
+            "signal": approval.signal,
+            "key_id": key.id,
+            **tokens,
+        }
 
     def send(case, real):
         ids = {name: real.get(name) or quote(str(id), safe="%") for name, id in (case.path_parameters or {}).items()}
@@ -67,6 +76,7 @@ def test_generated_requests_never_get_a_5xx(deployment, http, monkeypatch):
                 assert reply.status_code < 500, (reply.request.url, reply.request.content, reply.text)
 
             check()
+            sql("DELETE FROM outlast.budgets; DELETE FROM outlast.limits")  # or they would stop later runs
             deployment.drain()
 
     assert [operation.label for operation in operations if min(statuses[operation.label]) >= 300] == []

@@ -2,6 +2,7 @@ import json
 import random
 from bisect import bisect_left
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import example, given, settings
@@ -19,12 +20,12 @@ NOISE = random.Random(0).randbytes(2 * INLINE_LIMIT).hex()
 
 def new_codec():
     cloud = MemoryCloud(None)
-    return Codec(cloud), cloud.blobs
+    return Codec(cloud, SimpleNamespace(of=lambda owner: bytes(32))), cloud.blobs
 
 
 def round_trip(value):
     codec, _ = new_codec()
-    return codec.decode(codec.encode("run", value))
+    return codec.decode("run", codec.encode("run", value))
 
 
 @st.composite
@@ -58,7 +59,7 @@ def test_a_payload_moves_to_a_blob_just_past_the_limit():
     def in_blob(length):
         blobs.clear()
         data = codec.encode("run", NOISE[:length])
-        assert codec.decode(data) == NOISE[:length]
+        assert codec.decode("run", data) == NOISE[:length]
         assert len(data) <= INLINE_LIMIT
         assert all(len(blob) > INLINE_LIMIT and key.startswith("run/") for key, blob in blobs.items())
         return bool(blobs)
@@ -72,7 +73,7 @@ def test_a_payload_moves_to_a_blob_just_past_the_limit():
 def test_a_damaged_payload_is_never_another_value(value, damage):
     codec, _ = new_codec()
     with suppress(CorruptHistory):
-        assert codec.decode(damage(codec.encode("run", value))) == value
+        assert codec.decode("run", damage(codec.encode("run", value))) == value
 
 
 @seeded
@@ -86,4 +87,10 @@ def test_a_damaged_blob_or_pointer_is_never_another_value(damage, in_pointer):
     else:
         blobs[key] = damage(blobs[key])
     with suppress(CorruptHistory):
-        assert codec.decode(pointer) == NOISE[:130_000]
+        assert codec.decode("run", pointer) == NOISE[:130_000]
+
+
+def test_a_payload_opens_only_for_its_owner():
+    codec, _ = new_codec()
+    with pytest.raises(CorruptHistory):
+        codec.decode("another", codec.encode("run", "text"))

@@ -2,18 +2,16 @@
 
 import threading
 import time
+from dataclasses import replace
 from datetime import timedelta
 from types import SimpleNamespace
 
 from pydantic import TypeAdapter
 
 from outlast.engine import history, runs
-from outlast.engine.codec import Codec
-from outlast.engine.core import Engine
 from outlast.engine.database import Database
 from outlast.engine.decider import run_workflow_task
 from outlast.engine.migrate import migrate
-from outlast.engine.waking import Waker
 from outlast.engine.worker import Worker
 from outlast.engine.workflow import End, OpenWait, StartActivity, Workflow
 from outlast.local.clock import StoppedClock
@@ -38,7 +36,7 @@ class Toy:
 
     def new_engine(self):
         workflow = Workflow("toy", TypeAdapter(dict), self._decide, lambda state: False)
-        engine = Engine(Database(lambda: self.url), Codec(self.cloud), Waker(self.cloud, self.cloud), {"toy": workflow})
+        engine = replace(self.cloud.engine(Database(lambda: self.url)), workflows={"toy": workflow})
         self.engines.append(engine)
         return engine
 

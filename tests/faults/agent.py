@@ -28,7 +28,7 @@ def noting_claims(perform):
     """A replaced worker may run late, so executions are ordered by their claims and not by when they ran."""
 
     def noting(self, claim, *rest):
-        _claims.append([claim.run.sequence, claim.task.attempt])
+        _claims.append([claim.run.sequence, claim.task.attempt, claim.task.name])
         try:
             return perform(self, claim, *rest)
         finally:
@@ -41,7 +41,8 @@ def plan(rng, tag):
     """The body of a request that starts a run."""
     rounds = [rng.choices(list(TOOLS), WEIGHTS, k=rng.choice((1, 2, 2, 3))) for _ in range(rng.choice((1, 1, 1, 2)))]
     context = {"padding": TOO_BIG_FOR_A_ROW} if rng.random() < 0.03 else {}
-    return {"kind": "planned", "input": json.dumps([tag, rounds]), "context": context}
+    spending = {"tenant": "acme", "budget_tokens": rng.choice((None,) * 9 + (12_000,))}
+    return {"kind": "planned", "input": json.dumps([tag, rounds]), "context": context, **spending}
 
 
 def decision(rng):

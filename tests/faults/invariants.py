@@ -8,6 +8,18 @@ from outlast.loop.transcript import Transcripts
 from tests.faults.agent import TOOLS
 
 INVARIANTS = []
+# What must hold of the whole database.
+NEVER = {
+    "a reservation leaked": "SELECT * FROM outlast.ledger WHERE status = 'reserved'",
+    "the sums are not the ledger's": """
+        SELECT * FROM outlast.spending s WHERE tokens <> (
+            SELECT coalesce(sum(input_tokens + output_tokens), 0) FROM outlast.ledger
+            WHERE tenant = s.tenant AND date_trunc(per, at, 'UTC') = since
+        )""",
+    "a key has no run": """
+        SELECT owner FROM outlast.data_keys WHERE owner <> 'deployment' EXCEPT SELECT id FROM outlast.runs""",
+    "an erasure is unfinished": "SELECT * FROM outlast.prefixes",
+}
 
 
 def invariant(check):
@@ -43,7 +55,9 @@ class Story:
         return self.engine.database.all(f"SELECT * FROM outlast.{table} WHERE run_id = %(id)s".encode(), id=self.run.id)
 
     def answers(self):
-        return {e.data["signal"]: self.engine.codec.decode(e.payload) for e in self.of_type("wait_answered")}
+        return {
+            e.data["signal"]: self.engine.codec.decode(self.run.id, e.payload) for e in self.of_type("wait_answered")
+        }
 
 
 class Violation(AssertionError):
@@ -55,6 +69,12 @@ def require(holds, *evidence):
         raise Violation(*evidence)
 
 
+def the_budget_holds(database):
+    over = b"""SELECT * FROM outlast.budgets b WHERE tokens < (
+        SELECT sum(input_tokens + output_tokens) FROM outlast.ledger WHERE tenant = b.tenant)"""
+    require(not (rows := database.all(over)), "a budget was overspent", rows)
+
+
 def check_all(engine, journal):
     """Every run's story, once it has been checked."""
     journals = defaultdict(list)
@@ -63,6 +83,9 @@ def check_all(engine, journal):
     found = runs.newest(engine, tenant=None, kind=None, status=None, before=None, limit=len(journals) + 1)
     started = sorted(entry["run_id"] for entry in journal if entry["what"] == "started")
     require(sorted(run.id for run in found) == started, "each start makes exactly one run")
+    the_budget_holds(engine.database)
+    for problem, query in NEVER.items():
+        require(not (rows := engine.database.all(query.encode())), problem, rows)
     stories = [Story(engine, run, journals) for run in found]
     for story in stories:
         for check in INVARIANTS:
@@ -85,6 +108,9 @@ def a_run_ends_for_a_reason(story):
     if status == "failed":  # only by spending every attempt at a model call
         cause = story.events[story.run.result - 1].data
         require(cause.get("code") == "model_unavailable" or cause.get("task") == "model", cause)
+    elif status == "stopped":
+        capped = story.run.state["limits"].get("budget_tokens") or story.engine.database.all(b"TABLE outlast.budgets")
+        require(story.run.stop == "budget_exceeded" and capped, story.run.stop)
     elif status == "completed":
         require(0 <= len(story.parts("text")) - len(story.rounds) - 1 <= len(story.of_type("steered")))
     else:
@@ -172,3 +198,26 @@ def an_acknowledged_steer_is_in_the_messages_once_and_is_answered(story):
     steers = sorted(part["content"] for part in story.parts("user-prompt") if part["content"] != story.input)
     require(steers == sorted({entry["input"] for entry in story.noted("steered")}), steers)
     require(story.run.status != "completed" or story.messages[-1]["kind"] == "response")
+
+
+@invariant
+def the_ledger_has_one_row_for_each_request(story):
+    """A row with no request is one whose worker was lost between reserving and sending."""
+    rows = {(row["attempt"], row["task"]): row for row in story.rows("ledger")}
+    requests = [tuple(entry["claimed"][1:]) for entry in story.noted("model")]
+    require(len(rows) == len(story.rows("ledger")) and len(requests) == len({*requests} & rows.keys()), requests, rows)
+    require(all(row["status"] == "lost" for key, row in rows.items() if key not in requests), requests, rows)
+    require(sum(row["status"] == "ok" for row in rows.values()) == len(story.of_type("turn_completed")), rows)
+
+
+@invariant
+def a_run_keeps_to_its_budget(story):
+    spent = sum(row["input_tokens"] + row["output_tokens"] for row in story.rows("ledger"))
+    require(spent <= story.events[0].data["limits"].get("budget_tokens", spent), spent)
+
+
+@invariant
+def each_winning_decision_is_audited_once(story):
+    query = b"SELECT details->>'signal' AS signal FROM outlast.audit WHERE details->>'run_id' = %(id)s"
+    audited = [row["signal"] for row in story.engine.database.all(query, id=story.run.id)]
+    require(sorted(audited) == sorted(story.answers()), audited)

@@ -13,6 +13,7 @@ from outlast import ApiError, Client
 from outlast.deployment import connect
 from outlast.local.postgres import EmbeddedPostgres
 from outlast.local.stack import running_stack
+from outlast_functions import sweeper
 from tests.faults import agent
 from tests.faults.invariants import check_all, require
 from tests.faults.simulator import tally
@@ -51,6 +52,7 @@ def soak(folder, runs):
         driver = Driver(stack, client, engine.database, postgres, journal)
         driver.drive(runs)
         stack.sandboxes.close()
+        sweeper.handle(engine)
         return driver.counts + tally(check_all(engine, driver.entries()))
 
 

@@ -7,7 +7,11 @@ from datetime import timedelta
 
 import psycopg
 
+from outlast.deployment import assemble
 from outlast.engine.database import Database
+from outlast.engine.sealing import LocalMasterKey
+
+MASTER = LocalMasterKey(bytes(32))
 
 
 class Killed(BaseException):
@@ -42,8 +46,15 @@ class FaultyDatabase(Database):
             self._may_cut(session, "after commit")
             return result
 
-        # A kill cannot unwind the handler from a worker's other threads, and its lease thread keeps real time.
-        return super()._run(work if threading.current_thread().name.startswith("outlast-") else interrupted)
+        def only_cut(session):
+            self._may_cut(session, "while idle")
+            result = work(session)
+            self._may_cut(session, "after commit")
+            return result
+
+        # A kill cannot unwind the handler from the agent's thread, and the lease's thread keeps real time.
+        by_thread = {"outlast-lease": work, "outlast-agent": only_cut}
+        return super()._run(by_thread.get(threading.current_thread().name, interrupted))
 
     def close(self):
         """A dead worker's connection goes to the next, because connecting is slow."""
@@ -58,6 +69,7 @@ class FaultyCloud:
     def __init__(self, world):
         self.world, self.blobs, self.schedules = world, {}, set()
         self.sent = Counter()
+        self.id = MASTER.id
 
     def send(self, messages):
         if not messages:
@@ -87,6 +99,21 @@ class FaultyCloud:
     def get(self, key):
         self._may_fail("S3 get failed")
         return self.blobs[key]
+
+    def delete_all(self, owner):
+        self._may_fail("S3 delete failed")
+        return len([self.blobs.pop(key) for key in list(self.blobs) if key.startswith(owner)])
+
+    def wrap(self, owner, key):
+        self._may_fail("KMS failed")
+        return MASTER.wrap(owner, key)
+
+    def unwrap(self, owner, wrapped):
+        self._may_fail("KMS failed")
+        return MASTER.unwrap(owner, wrapped)
+
+    def engine(self, database):
+        return assemble(database, self, self, self, self)
 
     def _may_fail(self, fault):
         if self.world.strikes(fault):

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from tests.faults import agent
-from tests.faults.invariants import require
+from tests.faults.invariants import require, the_budget_holds
 
 RACES = (
     "decision won",
@@ -12,6 +12,7 @@ RACES = (
     "cancel won",
     "steer taken",
     "steer too late",
+    "run erased",
 )
 
 
@@ -26,6 +27,14 @@ def post(world, path, body, then, **headers):
             world.after(world.rng.choice((0, 1, 40)), attempt)
 
     attempt()
+
+
+def budget(world):
+    """Set before the first run, in some seeds. A reservation is about 10,000 tokens."""
+    if tokens := world.rng.choice((0, 0, 0, 0, 12_000, 25_000)):
+        world.simulator.database.all(b"INSERT INTO outlast.budgets VALUES ('acme', 'month', %(tokens)s)", tokens=tokens)
+        world.watchers.append(lambda: the_budget_holds(world.simulator.database))
+    return tokens
 
 
 def an_agent_with_approvers(world, tag):
@@ -88,4 +97,24 @@ def an_agent_with_approvers(world, tag):
     world.after(0, lambda: post(world, "/v1/runs", body, started, **{"idempotency-key": tag}))
 
 
-SCENARIOS = [an_agent_with_approvers]
+def a_run_that_is_erased(world, tag):
+    def started(status, run):
+        require(status == 201, run)
+        world.after(world.rng.choice((0, 0, 1, 31, 60)), erase, run["run_id"], world.rng.randrange(8))
+
+    def erase(run_id, yields):
+        def answered(status, report):
+            require(status == 202 and report["runs"] == 1, report)
+            world.journal.append({"what": "erased", "tag": tag, "run_id": run_id})
+            world.counts["run erased"] += 1
+
+        if yields:  # so that it lands among the run's steps
+            world.after(0, erase, run_id, yields - 1)
+        else:
+            post(world, f"/v1/runs/{run_id}", None, answered, method="DELETE")
+
+    body = agent.plan(world.rng, tag) | {"context": {"padding": agent.TOO_BIG_FOR_A_ROW}}
+    world.after(0, lambda: post(world, "/v1/runs", body, started, **{"idempotency-key": tag}))
+
+
+SCENARIOS = [an_agent_with_approvers] * 9 + [a_run_that_is_erased]

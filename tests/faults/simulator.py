@@ -4,24 +4,36 @@ import json
 import logging
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from unittest.mock import patch
 
 from outlast.api.store import generate_key
-from outlast.deployment import assemble
 from outlast.engine.database import Database
+from outlast.engine.keyring import DEPLOYMENT, Keyring
 from outlast.local.clock import StoppedClock
 from outlast.logs import logger
 from outlast.loop.harness import manifest_of
 from outlast_functions import migrate
 from tests.faults import agent
 from tests.faults.invariants import check_all, require
-from tests.faults.ports import FaultyDatabase
-from tests.faults.scenarios import SCENARIOS
+from tests.faults.ports import MASTER, FaultyDatabase
+from tests.faults.scenarios import SCENARIOS, budget
 from tests.faults.world import FAULTS, MAX_NESTING, World
 
 INJECTED_ERRORS = {"Outage", "OperationalError", "ConnectionError"}
 MAX_MESSAGES_PER_TASK = 16
+CLEAR = "".join(
+    f"DELETE FROM outlast.{table};"
+    for table in (
+        "runs",
+        "ledger",
+        "spending",
+        "budgets",
+        "erasures",
+        "prefixes",
+        "audit",
+        "data_keys WHERE owner > 'r'",
+    )
+).encode()
 
 
 class SeedFailed(AssertionError):
@@ -34,6 +46,7 @@ class Simulator:
         self.harness = agent.build(lambda entry: self.world.journal.append(entry), self._inside)
         self.database, self.api_key = Database(lambda: url), generate_key()
         migrate.handle(self.database, manifest_of(self.harness), self.api_key)
+        Keyring(self.database, MASTER).of(DEPLOYMENT)  # or the first seed would differ
         self.clock = StoppedClock(self.database)
         # One of each for every level of nesting. The api keeps its request in a thread-local.
         self.databases = [FaultyDatabase(url) for _ in range(MAX_NESTING)]
@@ -41,9 +54,9 @@ class Simulator:
 
     def run(self, seed):
         """The seed's world once it is at rest and checked."""
-        self.database.all(b"DELETE FROM outlast.runs")
+        self.database.all(CLEAR)
         if seed % 100 == 0:
-            self.database.all(b"VACUUM outlast.runs, outlast.events, outlast.tasks, outlast.waits, outlast.test_clock")
+            self.database.all(b"VACUUM")
         world = self.world = World(self, seed)
         try:
             self._play(world)
@@ -61,7 +74,7 @@ class Simulator:
             thread.shutdown()
 
     def _play(self, world):
-        for number in range(1 + (world.rng.random() < 0.1)):
+        for number in range(1 + (world.rng.random() < (0.5 if budget(world) else 0.05))):
             world.rng.choice(SCENARIOS)(world, f"run-{number}")
         logged = []
         with patch.object(logger, "handle", logged.append):
@@ -70,15 +83,19 @@ class Simulator:
         require(not (ours := [e for e in errors if e.get("error") not in INJECTED_ERRORS]), "a bug was logged", ours)
 
         world.chances = {}
-        engine = replace(assemble(str, world.cloud, world.cloud, world.cloud), database=self.database)
+        engine = world.cloud.engine(self.database)
         stories = check_all(engine, world.journal)
         events = {story.run.id: len(story.events) for story in stories}
         # A long timer takes two messages, and one late message can be swept for three times.
         limit = min(2 + 3 * sum(world.counts[fault] for fault in FAULTS), MAX_MESSAGES_PER_TASK)
         for body, count in world.cloud.sent.items():
             wake = json.loads(body)
-            uses = events[wake["run_id"]] if wake["task"] == "decide" else 0  # the one name that recurs
+            uses = (
+                events.get(wake["run_id"], MAX_MESSAGES_PER_TASK) if wake["task"] == "decide" else 0
+            )  # the one name that recurs
             require(count <= limit + uses, "too many messages", wake, count)
+        erased = tuple(entry["run_id"] for entry in world.journal if entry["what"] == "erased")
+        require(not [key for key in world.cloud.blobs if key.startswith(erased)], "an erased run left a blob")
         world.counts += tally(stories)
 
     async def _inside(self, what):
@@ -92,5 +109,7 @@ def tally(stories):
         counts["steps"] += len(story.executions)
         counts["steps repeated"] += sum(len(executions) > 1 for executions in story.executions.values())
         counts["waits expired"] += len(story.of_type("wait_expired"))
+        counts["turns postponed"] += len(story.of_type("turn_postponed"))
+        counts["reservations lost"] += sum(row["status"] == "lost" for row in story.rows("ledger"))
         counts["tasks abandoned"] += len(story.of_type("task_abandoned"))
     return counts

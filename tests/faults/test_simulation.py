@@ -21,6 +21,7 @@ def simulator(outlast_database):
 
 def test_every_invariant_holds_under_every_fault(simulator):
     counts, wanted = Counter(), {*FAULTS, *RACES, "waits expired", "tasks abandoned", "steps repeated"}
+    wanted |= {"runs stopped", "turns postponed", "reservations lost"}
     for seed in range(MAX_SEEDS):
         counts += simulator.run(seed).counts
         if seed >= SEEDS and wanted <= counts.keys():
@@ -54,3 +55,9 @@ def test_it_fails_without_the_fence(simulator, sql, monkeypatch):
 def test_it_fails_without_the_sweeper(simulator):
     simulator.sweeping = False
     assert "every_run_ends" in first_failure(simulator)
+
+
+def test_it_fails_when_a_budget_ignores_what_is_reserved(simulator, sql):
+    [[function]] = sql("SELECT pg_get_functiondef('outlast.reply_room'::regproc)")
+    sql(function.replace("IF once_settled THEN", "IF true THEN"))
+    assert "a budget was overspent" in first_failure(simulator)

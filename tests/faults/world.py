@@ -7,7 +7,6 @@ import json
 import random
 from collections import Counter
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -15,7 +14,6 @@ import psycopg
 
 from outlast.activities import AgentActivities
 from outlast.api.resolver import Services
-from outlast.deployment import assemble
 from outlast.engine.worker import Worker
 from outlast.local.lambda_events import Context, http_event, sqs_event
 from outlast_functions import activity, api, sweeper, workflow
@@ -40,12 +38,21 @@ FAULTS = {
     "Scheduler failed": 0.3,
     "S3 put failed": 0.25,
     "S3 get failed": 0.15,
+    "S3 delete failed": 0.3,
+    "KMS failed": 0.02,
     "model failed": 0.2,
 }
 START = datetime(2030, 1, 1, tzinfo=UTC)
 LEASE_SECONDS = 30
 MAX_STEPS = 2000
 MAX_NESTING = 3
+NEXT_SWEEP = b"""
+SELECT min(sweep_at) FROM (
+    SELECT sweep_at FROM outlast.tasks UNION ALL SELECT sweep_at FROM outlast.prefixes
+    UNION ALL SELECT at FROM outlast.ledger
+    WHERE status = 'reserved' AND id NOT IN (SELECT id FROM outlast.open_reservations)
+) AS due
+"""
 
 
 class Activities(AgentActivities):
@@ -133,17 +140,17 @@ class World:
 
     # Handlers
 
-    def request(self, path, body=None, **headers):
-        """The status and body of a POST. The status is 0 if the function died."""
+    def request(self, path, body=None, method="POST", **headers):
+        """The reply's status and body. The status is 0 if the function died."""
         headers["x-api-key"] = self.simulator.api_key
-        event = http_event("POST", path, "", headers, json.dumps(body).encode())
+        event = http_event(method, path, "", headers, json.dumps(body).encode())
         with self._process("api") as engine:
             reply = (
                 self.simulator.api_threads[len(self._running) - 1]
                 .submit(api.handle, Services(engine), event, Context())
                 .result()
             )
-            self.trace.append(f"{self.now - START} {path.rpartition('/')[2]} {reply['statusCode']}")
+            self.trace.append(f"{self.now - START} {path.rpartition('/')[2].partition('_0')[0]} {reply['statusCode']}")
             return reply["statusCode"], json.loads(reply["body"])
         return 0, None
 
@@ -171,7 +178,7 @@ class World:
         database.world = self
         self._running.append(handler)
         try:
-            yield replace(assemble(str, self.cloud, self.cloud, self.cloud), database=database)
+            yield self.cloud.engine(database)
         except Killed:
             if handler == "activity":
                 self._retire(depth)
@@ -217,7 +224,7 @@ class World:
 
     def _next_sweep(self):
         """The sweeper's first minute with something to do. Idle ones are skipped."""
-        [row] = self.simulator.database.all(b"SELECT min(sweep_at) FROM outlast.tasks")
+        [row] = self.simulator.database.all(NEXT_SWEEP)
         if row["min"] and self.simulator.sweeping:
             minute = timedelta(minutes=1)
             return START + ((max(row["min"], self.now) - START) // minute + 1) * minute

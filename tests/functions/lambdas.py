@@ -41,6 +41,14 @@ def permissions(operation, params):
         case "GetObject":
             bucket = "<AgentsPayloads*>"
             return [("s3:GetObject", f"{bucket}/[*]"), ("s3:ListBucket", bucket), ("kms:Decrypt", "<AgentsKey*>")]
+        case "ListObjectsV2":
+            return [("s3:ListBucket", "<AgentsPayloads*>")]
+        case "DeleteObjects":
+            return [("s3:DeleteObject", "<AgentsPayloads*>/[*]")]
+        case "Encrypt" | "Decrypt":
+            return [(f"kms:{operation}", "<AgentsKey*>")]
+        case "ReEncrypt":
+            return [(f"kms:ReEncrypt{side}", "<AgentsKey*>") for side in ("From", "To")]
         case "GetSecretValue":
             return [("secretsmanager:GetSecretValue", f"<Agents*{params['SecretId'].rpartition('/')[2]}*>")]
         case "Invoke":
@@ -65,6 +73,7 @@ class Lambdas:
             "OUTLAST_APP": "lambda_app:harness",
             "OUTLAST_DATABASE_SECRET": self.secret("DatabaseClusterSecret", f"{database_url} sslmode=disable"),
             "OUTLAST_EMULATOR_URL": moto_url,
+            "OUTLAST_MASTER_KEY_ARN": self.new_master_key(),
             "OUTLAST_PAYLOAD_BUCKET": self.name,
             "OUTLAST_SERVICE": "test",
         }.items():
@@ -75,6 +84,9 @@ class Lambdas:
         self.database = Database(lambda: database_url)
         self.clock = StoppedClock(self.database)
         self.client = Client("http://outlast.test", KEY, transport=httpx2.MockTransport(self._serve))
+
+    def new_master_key(self):
+        return self.clients.kms.create_key()["KeyMetadata"]["Arn"]
 
     def secret(self, name, value):
         return self.clients.secrets.create_secret(Name=f"{self.name}/{name}", SecretString=value)["Name"]

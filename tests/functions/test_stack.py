@@ -42,9 +42,10 @@ def test_roles_allow_nothing_more_than_their_function_does(template):
         "api": {"sqs", "s3", "kms"},
         "workflow": {"sqs", "scheduler", "iam"},
         "activity": {"sqs", "scheduler", "iam", "s3", "kms", "bedrock"},
-        "sweeper": {"sqs", "scheduler", "iam"},
+        "sweeper": {"sqs", "scheduler", "iam", "s3", "kms"},
         "migrate": {"lambda"},
     }
+    assert not {"kms:Decrypt", "s3:GetObject"} & {action for action, _ in template().grants("sweeper")}
     assert not template().allows("api", "sqs:SendMessage", "<AgentsQueuesTool*>")
     assert not template().allows("activity", "secretsmanager:GetSecretValue", "<AgentsOperatorKey*>")
     assert template().allows("activity", "secretsmanager:GetSecretValue", "<AgentsWebhookSecret*>")

@@ -156,3 +156,26 @@ def test_a_run_is_forked_from_a_turn_and_exported(dev, cli, tag, tmp_path):
     assert (fork["output"], fork["usage"]["requests"]) == (first["output"], 1)
     assert [run["run_id"] for run in cli("runs", "--thread", tag, "--json")] == [first["run_id"]]
     assert "allow_history" in error_line(dev.outlast("run", "support", "--state", str(state)))
+
+
+def test_a_tenant_is_capped_billed_limited_and_erased(dev, cli, tag):
+    first = cli("run", "support", f"{tag} work", "--tenant", tag, "--json")
+    cli("budgets", "set", "month", "--tenant", tag, "--tokens", "1", "--usd", "2.5")
+    stopped = dev.client.wait(dev.client.start("support", f"{tag} work", tenant=tag).run_id)
+
+    assert stopped.stop == "budget_exceeded"
+    assert "2.500000" in cli("budgets", "--tenant", tag)
+    assert cli("usage", "--by", "tenant", "--tenant", tag).splitlines()[1].split()[:2] == [tag, "2"]
+    assert cli("usage", "--ledger", "--run-id", first["run_id"]).count(" ok ") == 2
+    cli("budgets", "remove", "month", "--tenant", tag)
+    assert cli("budgets", "--tenant", tag, "--json") == []
+
+    cli("limits", "set", "--tenant", tag, "--open-runs", "0", "--retention-days", "none")
+    assert cli("limits", "--tenant", tag).splitlines()[1].split() == [tag, "0", "-", "-"]
+    assert "`open_runs` is 0" in error_line(dev.outlast("run", "support", "hi", "--tenant", tag))
+
+    assert dev.outlast("erase", "tenant", tag, input="n\n").returncode == 1
+    assert "runs: 1" in cli("erase", "run", first["run_id"], "--yes")
+    report = cli("erase", "tenant", tag, "--yes", "--json")
+    assert cli("erase", "report", report["id"], "--json")["runs"] == 1
+    assert cli("audit", "--tenant", tag).splitlines()[1].split()[3] == "tenant_erased"

@@ -11,8 +11,8 @@ from pydantic_core import from_json
 from outlast.api.content import ClientToolsets, Input
 from outlast.api.problems import Problem
 from outlast.engine.workflow import Json
-from outlast.loop.limits import Count, Positive, UsageBounds, WaitSeconds
-from outlast.wire import Role, RunState
+from outlast.loop.limits import Amount, Count, Positive, UsageBounds, WaitSeconds
+from outlast.wire import Period, Role, RunState
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
 MAX_SIGNAL_BYTES = 256 * 1024
@@ -31,6 +31,8 @@ class _RunSettings(_Body):
     max_steps: Count | None = None
     max_total_tokens: Positive | None = None
     max_output_tokens: Positive | None = None
+    budget_tokens: Amount | None = None
+    budget_usd_micros: Amount | None = None
     approval_timeout: WaitSeconds | None = None
     max_request_bytes: Count | None = None
     read_only: bool | None = None
@@ -114,6 +116,20 @@ class CreateKey(_Body):
     role: Role
     name: str = Field("", max_length=128, pattern=r"^[^\x00-\x1f]*$")
     tenant: Plain | None = Field(None, description="Ignored when the key has a tenant.")
+
+
+class SetBudget(_Body):
+    tenant: Plain | None = Field(None, description="Without one, for each tenant that has none of its own.")
+    per: Period
+    tokens: Amount | None = None
+    cost_usd_micros: Amount | None = None
+
+
+class SetLimits(_Body):
+    tenant: Plain | None = Field(None, description="Without one, for each tenant that has none of its own.")
+    open_runs: Count | None = None
+    starts_per_minute: int | None = Field(None, ge=1, le=100_000)
+    retention_days: int | None = Field(None, ge=1, le=36_500)
 
 
 def read_body(event: Json, limit: int) -> bytes:

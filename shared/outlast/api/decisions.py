@@ -7,6 +7,7 @@ from outlast.engine import waits
 from outlast.engine.core import Engine
 from outlast.engine.workflow import Json
 from outlast.loop.state import APPROVAL
+from outlast.tenants import audit
 
 
 def decide(engine: Engine, wait: waits.Wait, signal: Signal, by: str) -> wire.Decided:
@@ -16,18 +17,20 @@ def decide(engine: Engine, wait: waits.Wait, signal: Signal, by: str) -> wire.De
     answer = signal.stored()
     if not wait.closed_as:
         if signal.arguments is not None and not wait.overdue:
-            _check_arguments(signal.arguments, engine.codec.decode(wait.question))
-        wait = waits.answer(engine, wait, {"decision": signal.name, "by": by}, answer)
+            _check_arguments(signal.arguments, engine.codec.decode(wait.run_id, wait.question))
+        entry = audit.entry(by, "decided", wait.tenant, run_id=wait.run_id, signal=wait.signal, decision=signal.name)
+        audited = [entry] if signal.decision else []  # a client tool's result is no decision
+        wait = waits.answer(engine, wait, {"decision": signal.name, "by": by}, answer, audited)
     if wait.closed_as != "wait_answered" or not wait.answer:
         raise Problem(409, "wait_closed", f"This answer came too late: {why_closed(engine, wait)}.")
-    if engine.codec.decode(wait.answer) != answer:
+    if engine.codec.decode(wait.run_id, wait.answer) != answer:
         raise Problem(409, "already_decided", f"This answer changed nothing: {why_closed(engine, wait)}.")
     return wire.Decided(run_id=wait.run_id, signal=wait.signal, decision=signal.name)
 
 
 def why_closed(engine: Engine, wait: waits.Wait) -> str:
     if wait.closed_as == "wait_answered" and wait.answer:
-        return f"the call was already decided ({engine.codec.decode(wait.answer).get('decision', 'answered')})"
+        return f"the call was already decided ({engine.codec.decode(wait.run_id, wait.answer).get('decision', 'answered')})"
     return "the run has ended" if wait.closed_as == "run_ended" else "the deadline has passed"
 
 

@@ -14,6 +14,7 @@ from outlast.api.paging import MAX_WAIT_SECONDS, Position, Wait, fitting, poll
 from outlast.api.problems import Problem, Reply, reply
 from outlast.api.resolver import app, request
 from outlast.engine import history, previews, runs
+from outlast.engine.change import NoSuchRun
 from outlast.engine.rows import Run
 from outlast.engine.sql import SQL
 
@@ -92,14 +93,13 @@ def _page(run_id: str, cursor: str, *, live: bool) -> wire.EventPage:
     engine = request.engine
     after, since, attempt, number = map(int, cursor.split("."))
     run = runs.find(engine, run_id)
-    assert run
+    if run is None:
+        raise NoSuchRun(run_id)
     through = min(run.sequence, after + ITEMS_PER_PAGE)
     stored = history.read(engine, run_id, after, through) if through > after else []
     items = [views.event(engine, run, event, f"{event.sequence}.{since}.{attempt}.{number}") for event in stored]
     if live and through == run.sequence and not run.ended_at:
-        for preview in previews.read(
-            engine.database, engine.codec, run_id, (since, attempt, number), through, ITEMS_PER_PAGE
-        ):
+        for preview in previews.read(engine, run_id, (since, attempt, number), through, ITEMS_PER_PAGE):
             place = ".".join(map(str, (through, *preview.place)))
             items.append(
                 wire.Event(

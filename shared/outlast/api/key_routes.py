@@ -13,7 +13,9 @@ from outlast.engine.runs import new_id
 def create_key(wanted: CreateKey) -> Reply:
     """Make a key"""
     secret, tenant = store.generate_key(), request.tenant(wanted.tenant)
-    key = store.put_key(request.engine.database, new_id("key"), secret, wanted.role, wanted.name, tenant)
+    key = store.put_key(
+        request.engine.database, new_id("key"), secret, wanted.role, wanted.name, tenant, request.key.id
+    )
     return reply(wire.NewKey(**key.model_dump(), key=secret), 201)
 
 
@@ -29,7 +31,7 @@ def revoke_key(key_id: str) -> Reply:
     """Revoke a key"""
     if key_id == request.key.id:
         raise Problem(409, "own_key", "A key cannot revoke itself, lest no operator be left. Use another.")
-    key = store.revoke_key(request.engine.database, key_id, request.key.tenant)
+    key = store.revoke_key(request.engine.database, key_id, request.key.tenant, request.key.id)
     if key is None:
         raise Problem(404, "key_not_found", f"There is no key {key_id}.")
     return reply(key)

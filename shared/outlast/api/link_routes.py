@@ -65,7 +65,7 @@ def _decision(form: dict[str, str]) -> Signal:
 
 def _open_link(run_id: str, signal: str, token: str) -> tuple[waits.Wait, Json]:
     wait = waits.find(request.engine, run_id, signal)
-    question = request.engine.codec.decode(wait.question) if wait else None
+    question = request.engine.codec.decode(wait.run_id, wait.question) if wait else None
     if not (wait and question and hmac.compare_digest(token.encode(errors="replace"), question["token"].encode())):
         raise Problem(403, "invalid_link", "This link is not valid: its token does not belong to this approval.")
     if wait.overdue:

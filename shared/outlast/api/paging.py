@@ -8,6 +8,7 @@ from aws_lambda_powertools.event_handler.openapi.params import Query
 from pydantic_core import to_json
 
 from outlast.api.bodies import PLAIN
+from outlast.engine.database import Database, Row
 
 T = TypeVar("T")
 
@@ -20,6 +21,7 @@ Wait = Annotated[
     float, Query(ge=0, allow_inf_nan=False, description=f"Seconds; more than {MAX_WAIT_SECONDS} counts as that.")
 ]
 Position = Annotated[int, Query(ge=0, le=999_999_999)]
+Offset = Annotated[int, Query(ge=0, le=2**62)]
 Name = Annotated[str | None, Query(pattern=PLAIN)]
 
 
@@ -33,6 +35,14 @@ def fitting(items: Iterable[T]) -> list[T]:
             break
         page.append(item)
     return page
+
+
+def page_at(
+    database: Database, query: bytes, cursor: int, limit: int, **filters: object
+) -> tuple[list[Row], str | None]:
+    """The rows of a query that takes `after` and `limit`, and the next offset if there are more."""
+    rows = database.all(query, after=cursor, limit=limit + 1, **filters)
+    return rows[:limit], str(cursor + limit) if len(rows) > limit else None
 
 
 def poll(read: Callable[[], T], done: Callable[[T], bool], seconds: float) -> T:

@@ -15,16 +15,17 @@ Reply: TypeAlias = Response[Any]
 
 
 class Problem(Exception):
-    def __init__(self, status: int, code: str, detail: str) -> None:
+    def __init__(self, status: int, code: str, detail: str, retry_after: int | None = None) -> None:
         super().__init__(code)
-        self.status, self.code = status, code
+        self.status, self.code, self.retry_after = status, code, retry_after
         self.detail = detail[:MAX_DETAIL_CHARS].encode(errors="replace").decode()
 
     def response(self) -> Reply:
         body = ProblemDetails(
             title=HTTPStatus(self.status).phrase, status=self.status, code=self.code, detail=self.detail
         )
-        headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}.get(self.status)
+        retry = {"Retry-After": str(self.retry_after or 2)}
+        headers = {401: {"WWW-Authenticate": "Bearer"}, 429: retry, 503: retry}.get(self.status)
         return Response(self.status, "application/problem+json", body.model_dump_json(), headers)
 
 

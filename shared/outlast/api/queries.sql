@@ -6,9 +6,12 @@ WHERE digest = %(digest)s AND revoked_at IS NULL
 -- Putting the same key again changes nothing, so a revoked one stays revoked.
 INSERT INTO outlast.api_keys AS old (id, digest, name, role, tenant)
 VALUES (%(id)s, %(digest)s, %(name)s, %(role)s, %(tenant)s)
-ON CONFLICT (id) DO UPDATE
-SET digest = excluded.digest, revoked_at = CASE WHEN old.digest = excluded.digest THEN old.revoked_at END
-RETURNING id, name, role, tenant, created_at, revoked_at
+ON CONFLICT (id) DO UPDATE SET digest = excluded.digest, revoked_at = NULL WHERE old.digest <> excluded.digest
+RETURNING id
+
+-- name: get_key
+SELECT id, name, role, tenant, created_at, revoked_at FROM outlast.api_keys
+WHERE id = %(id)s AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
 
 -- name: list_keys
 SELECT id, name, role, tenant, created_at, revoked_at FROM outlast.api_keys
@@ -16,9 +19,9 @@ WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s) AND id > %(after)s
 ORDER BY id LIMIT %(limit)s
 
 -- name: revoke_key
-UPDATE outlast.api_keys SET revoked_at = coalesce(revoked_at, outlast.now())
-WHERE id = %(id)s AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
-RETURNING id, name, role, tenant, created_at, revoked_at
+UPDATE outlast.api_keys SET revoked_at = outlast.now()
+WHERE id = %(id)s AND revoked_at IS NULL AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
+RETURNING tenant
 
 -- name: read_manifest
 SELECT body FROM outlast.manifest

@@ -19,7 +19,9 @@ from outlast.api import store
 from outlast.api.bodies import MAX_BODY_BYTES, PLAIN, parse_json, read_body
 from outlast.api.problems import Problem, invalid
 from outlast.engine import runs
+from outlast.engine.change import NoSuchRun
 from outlast.engine.core import Engine
+from outlast.engine.keyring import Erased
 from outlast.engine.rows import Run
 from outlast.engine.workflow import Json
 from outlast.logs import log_error
@@ -71,6 +73,7 @@ request = _Request()
 class Guard:
     role: Role | None
     max_body: int
+    all_tenants: bool
 
 
 class Resolver(APIGatewayHttpResolver):
@@ -92,21 +95,24 @@ class Resolver(APIGatewayHttpResolver):
         *,
         status: int = 200,
         max_body: int = MAX_BODY_BYTES,
+        all_tenants: bool = False,
     ) -> Callable[[Handler], Handler]:
-        """Register `METHOD /path` for keys of at least `role`, or for anyone."""
+        """Register `METHOD /path` for keys of at least `role`, or for anyone. `all_tenants` bars a tenant's keys."""
         method, path = route.split()
         success: Any = {"application/json": {"model": replies}} if replies else {"*/*": {"schema": {}}}
         problem: Any = {"description": "A problem", "content": {"application/problem+json": {"model": ProblemDetails}}}
-        responses = dict.fromkeys((400, 401, 403, 404, 409, 410, 413, 422, 503), problem)
+        responses = dict.fromkeys((400, 401, 403, 404, 409, 410, 413, 422, 429, 503), problem)
         responses[status] = {"description": "Success", "content": success}
 
+        needs = f"Needs the role `{role}` or a higher one." if role else "Needs no key."
+
         def register(handler: Handler) -> Handler:
-            self.guards[handler] = Guard(role, max_body)
+            self.guards[handler] = Guard(role, max_body, all_tenants)
             self.route(
                 path,
                 method,
                 summary=handler.__doc__,
-                description=f"Needs the role `{role}` or a higher one." if role else "Needs no key.",
+                description=needs + " The key must have no tenant." * all_tenants,
                 operation_id=handler.__name__,
                 status_code=status,
                 responses=responses,
@@ -133,6 +139,8 @@ class Resolver(APIGatewayHttpResolver):
     def _admit(self, guard: Guard, route: Route, ids: dict[str, str]) -> None:
         if guard.role:
             request.key = _authenticate(guard.role)
+        if guard.all_tenants and request.key.tenant:
+            raise Problem(403, "tenant_key", "This needs a key that belongs to no tenant.")
         if not all(re.fullmatch(PLAIN, id) for id in ids.values()):
             raise Problem(404, "not_found", "The path holds something that is not an id.")
         event = request.event.raw_event
@@ -166,6 +174,8 @@ def _as_problem(error: Exception) -> Response[str]:
         return error.response()
     if isinstance(error, RequestValidationError):
         return invalid(error.errors()).response()
+    if isinstance(error, NoSuchRun | Erased):
+        return Problem(404, "run_not_found", f"The run {error} has just been erased.").response()
     if isinstance(error, NotFoundError):
         return Problem(404, "no_such_route", "No route has this method and path. See /v1/openapi.json.").response()
     log_error("a request failed", error)

@@ -6,7 +6,17 @@ from aws_lambda_powertools.event_handler import Response
 from aws_lambda_powertools.event_handler.openapi.models import HTTPBearer
 
 from outlast import wire
-from outlast.api import approval_routes, event_routes, key_routes, link_routes, run_routes, starting, store  # noqa: F401
+from outlast.api import (  # noqa: F401
+    approval_routes,
+    event_routes,
+    key_routes,
+    link_routes,
+    run_routes,
+    spend_routes,
+    starting,
+    store,
+    tenant_routes,
+)
 from outlast.api.problems import Problem, Reply, reply
 from outlast.api.resolver import app, request
 

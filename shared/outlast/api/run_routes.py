@@ -83,5 +83,5 @@ def steer_run(run_id: str, steer: Steer) -> Reply:
 @app.endpoint("POST /v1/runs/<run_id>/cancel", "caller", wire.Run)
 def cancel_run(run_id: str) -> Reply:
     """Cancel a run; one that has ended stays as it is"""
-    run = runs.cancel(request.engine, request.run(run_id).id, by=request.key.id)
+    run = runs.cancel(request.engine, request.run(run_id), by=request.key.id)
     return reply(views.whole(request.engine, run))

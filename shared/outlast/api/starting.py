@@ -1,9 +1,9 @@
 """Start an agent run: afresh, next on a thread, or forked from another."""
 
-import hashlib
 import json
 import secrets
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 from aws_lambda_powertools.event_handler.openapi.params import Header
@@ -15,6 +15,7 @@ from outlast.api.bodies import ForkRun, StartRun
 from outlast.api.problems import Problem, Reply, reply
 from outlast.api.resolver import app, request
 from outlast.engine import runs
+from outlast.engine.database import Session
 from outlast.engine.rows import Run
 from outlast.engine.runs import NewRun, ThreadMovedOn
 from outlast.engine.workflow import Json
@@ -22,6 +23,7 @@ from outlast.loop.flow import AGENT_LOOP
 from outlast.loop.limits import Limits, Widens
 from outlast.loop.manifest import Kind
 from outlast.loop.transcript import NoSuchTurn, before_turn
+from outlast.tenants.sql import SQL
 
 _INHERITED = ("system", "session", "context", "metadata", "skills", "guidance", "toolset_instructions", "client_tools")
 _NEEDS = {
@@ -56,7 +58,8 @@ def start_run(task: StartRun, idempotency_key: IdempotencyKey = None) -> Reply:
                 raise Problem(422, "invalid_request", "body.input: this run has nothing else to start from.")
             payload["make_input"] = kind.has_input_factory and not payload.get("history")
         new = _new_run(task.kind, kind, tenant, thread_id, _narrowing(task), payload)
-        new.thread_position = last.thread_position + 1 if last else 0
+        if last:
+            new.thread_position, new.source = last.thread_position + 1, last.id
         return new
 
     return _start_once(plan, tenant, idempotency_key, task)
@@ -80,6 +83,7 @@ def fork_run(run_id: str, fork: ForkRun, idempotency_key: IdempotencyKey = None)
         _check_choices(kind := _kind(source.kind), payload)
         new = _new_run(source.kind, kind, source.tenant, fork.thread_id, inherited | _narrowing(fork), payload)
         new.data["forked_from"] = {"run_id": source.id, "turn": fork.turn}
+        new.source = source.id
         return new
 
     return _start_once(plan, source.tenant, idempotency_key, fork, run_id)
@@ -93,7 +97,7 @@ def _start_once(
         key, digest = _hash([tenant, idempotency_key]), _hash([*path, body.model_dump(mode="json", exclude_none=True)])
         run = runs.find_by_request(engine, key)
     try:
-        run = run or runs.start(engine, plan(), key, digest)
+        run = run or runs.start(engine, plan(), key, digest, partial(_admit, tenant))
     except ThreadMovedOn:
         raise Problem(409, "thread_taken", "Another run has taken this place on the thread.") from None
     if run.request_digest != digest:
@@ -101,8 +105,19 @@ def _start_once(
     return reply(views.whole(engine, run), 201)
 
 
+def _admit(tenant: str | None, session: Session) -> None:
+    if not (refusal := tenant and session.one(SQL["admit"], tenant=tenant)):
+        return
+    if refusal["reason"] == "erasing":
+        raise Problem(409, "tenant_being_erased", f"The tenant {tenant} is being erased.")
+    detail = f"The tenant {tenant} is at its limit: `{refusal['reason']}` is {refusal['most']}."
+    raise Problem(
+        429, f"too_many_{'runs' if refusal['reason'] == 'open_runs' else 'starts'}", detail, refusal["seconds"]
+    )
+
+
 def _hash(value: object) -> bytes:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).digest()
+    return request.engine.codec.digest(json.dumps(value, sort_keys=True))
 
 
 def _narrowing(body: BaseModel) -> Json:

@@ -3,8 +3,9 @@
 import hashlib
 import secrets
 
-from outlast.engine.database import Database, load_queries
+from outlast.engine.database import Database, Session, load_queries
 from outlast.loop.manifest import Manifest
+from outlast.tenants import audit
 from outlast.wire import Key, Role
 
 SQL = load_queries("outlast.api")
@@ -15,8 +16,13 @@ def generate_key() -> str:
     return f"olk_{secrets.token_urlsafe(32)}"
 
 
-def put_key(database: Database, id: str, key: str, role: Role, name: str, tenant: str | None = None) -> Key:
-    return Key(**database.all(SQL["put_key"], id=id, digest=_digest(key), name=name, role=role, tenant=tenant)[0])
+def put_key(database: Database, id: str, key: str, role: Role, name: str, tenant: str | None, by: str) -> Key:
+    def put(session: Session) -> Key:
+        if session.one(SQL["put_key"], id=id, digest=_digest(key), name=name, role=role, tenant=tenant):
+            audit.record(session, by, "key_created", tenant, key_id=id, role=role)
+        return Key(**session.all(SQL["get_key"], id=id, tenant=None)[0])
+
+    return database.transaction(put)
 
 
 def find_key(database: Database, key: str) -> Key | None:
@@ -28,9 +34,14 @@ def list_keys(database: Database, tenant: str | None, after: str, limit: int) ->
     return [Key(**row) for row in database.all(SQL["list_keys"], tenant=tenant, after=after, limit=limit)]
 
 
-def revoke_key(database: Database, id: str, tenant: str | None) -> Key | None:
-    row = database.one(SQL["revoke_key"], id=id, tenant=tenant)
-    return Key(**row) if row else None
+def revoke_key(database: Database, id: str, tenant: str | None, by: str) -> Key | None:
+    def revoke(session: Session) -> Key | None:
+        if revoked := session.one(SQL["revoke_key"], id=id, tenant=tenant):
+            audit.record(session, by, "key_revoked", revoked["tenant"], key_id=id)
+        row = session.one(SQL["get_key"], id=id, tenant=tenant)
+        return Key(**row) if row else None
+
+    return database.transaction(revoke)
 
 
 def publish_manifest(database: Database, manifest: Manifest) -> None:

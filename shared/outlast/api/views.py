@@ -21,7 +21,7 @@ _SHOWN = {
     "turn_failed": ("failure",),
     "tool_failed": ("failure",),
 }
-_INTERNAL = ("digest", "room", "calls", "final", "request", "reply_at")
+_INTERNAL = ("digest", "room", "calls", "final", "request", "reply_at", "forecast")
 
 
 def summary(run: Run) -> Json:
@@ -37,6 +37,7 @@ def summary(run: Run) -> Json:
         "stop": run.stop,
         "usage": usage,
         "cost_usd_micros": usage.get("cost_usd_micros"),
+        "unpriced": state.get("unpriced", 0),
         "rounds": state.get("rounds", 0),
         "resets": state.get("resets", 0),
         "tool_calls": state.get("tool_calls", 0),
@@ -67,16 +68,16 @@ def whole(engine: Engine, run: Run) -> wire.Run:
 
 
 def approvals(engine: Engine, open_waits: list[waits.Wait]) -> list[wire.Approval]:
-    return fitting(as_approval(wait, engine.codec.decode(wait.question)) for wait in open_waits)
+    return fitting(as_approval(wait, engine.codec.decode(wait.run_id, wait.question)) for wait in open_waits)
 
 
 def event(engine: Engine, run: Run, stored: StoredEvent, cursor: str) -> wire.Event:
     fields = {name: value for name, value in stored.data.items() if name not in _INTERNAL}
     if stored.payload and (shown := _SHOWN.get(stored.type)):
-        payload = engine.codec.decode(stored.payload)
+        payload = engine.codec.decode(run.id, stored.payload)
         fields |= {name: payload[name] for name in shown if name in payload}
     if stored.payload and "reply_at" in stored.data:
-        entry = engine.codec.decode(stored.payload)
+        entry = engine.codec.decode(run.id, stored.payload)
         replies = entry["messages"][stored.data["reply_at"] - entry["keep"] :][:1]
         fields["text"] = "".join(
             part["content"] for reply in replies for part in reply["parts"] if part["part_kind"] == "text"

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mypy_boto3_kms import KMSClient
     from mypy_boto3_lambda import LambdaClient
     from mypy_boto3_s3 import S3Client
     from mypy_boto3_scheduler import EventBridgeSchedulerClient
@@ -35,6 +36,11 @@ class Clients:
         return client
 
     @cached_property
+    def kms(self) -> "KMSClient":
+        client: KMSClient = self._client("kms")
+        return client
+
+    @cached_property
     def secrets(self) -> "SecretsManagerClient":
         client: SecretsManagerClient = self._client("secretsmanager")
         return client
@@ -45,7 +51,7 @@ class Clients:
         return client
 
     def _client(self, service: str, read_timeout: float = 25) -> Any:
-        from botocore.config import Config  # a read of the API needs no AWS client, so it pays for none
+        from botocore.config import Config  # a list of runs needs no AWS client, so it pays for none
         from botocore.session import Session
 
         config = Config(connect_timeout=5, read_timeout=read_timeout, retries={"mode": "standard"})

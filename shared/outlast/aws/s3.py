@@ -15,3 +15,13 @@ class S3Blobs:
             return s3.get_object(Bucket=self._bucket, Key=key)["Body"].read()
         except s3.exceptions.NoSuchKey:
             raise KeyError(key) from None
+
+    def delete_all(self, owner: str) -> int:
+        s3, deleted = self._clients.s3, 0
+        for page in s3.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=f"{owner}/"):
+            if found := page.get("Contents"):
+                reply = s3.delete_objects(Bucket=self._bucket, Delete={"Objects": [{"Key": o["Key"]} for o in found]})
+                if reply.get("Errors"):
+                    raise OSError(f"S3 kept {len(reply['Errors'])} objects of {owner}")
+                deleted += len(found)
+        return deleted

@@ -1,4 +1,5 @@
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from outlast.aws.clients import Clients
 from outlast.engine.ports import Message
@@ -23,11 +24,14 @@ class SqsQueues:
             for start in range(0, len(mine), MAX_BATCH):
                 reply = self._clients.sqs.send_message_batch(
                     QueueUrl=url,
-                    Entries=[
-                        {"Id": str(index), "MessageBody": message.body, "DelaySeconds": message.delay}
-                        for index, message in enumerate(mine[start : start + MAX_BATCH])
-                    ],
+                    Entries=[_entry(*numbered) for numbered in enumerate(mine[start : start + MAX_BATCH])],
                 )
                 refused += len(reply.get("Failed", ()))
         if refused:
             raise SendFailed(f"SQS refused {refused} of {len(messages)} messages")
+
+
+def _entry(index: int, message: Message) -> Any:
+    # On a standard queue a group brings fairness, and no order or lock.
+    group = {"MessageGroupId": message.tenant} if message.tenant else {}
+    return {"Id": str(index), "MessageBody": message.body, "DelaySeconds": message.delay, **group}

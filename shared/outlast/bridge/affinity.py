@@ -33,6 +33,13 @@ def affinity_settings(
     return cast(ModelSettings, hinted)
 
 
+def without_hints(settings: Mapping[str, Any]) -> dict[str, Any]:
+    headers = {
+        name: value for name, value in (settings.get("extra_headers") or {}).items() if name not in _SESSION_HEADERS
+    }
+    return {**settings, "extra_headers": headers, _CACHE_KEY: None}
+
+
 def _takes_session_header(model: Model, settings: Mapping[str, Any]) -> bool:
     # Threads share a WebSocket only while their headers are the same.
     if "extra_headers" in model.unsupported_settings or settings.get("openai_transport") == "websocket":

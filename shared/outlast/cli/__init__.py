@@ -4,9 +4,9 @@ import sys
 
 import typer
 
-from outlast.cli import approvals, init, keys, local, runs
+from outlast.cli import approvals, init, keys, local, runs, spend, tenants
 from outlast.cli.output import say
-from outlast.client import ApiError
+from outlast.connection import ApiError
 from outlast.local.errors import LocalError
 
 app = typer.Typer(
@@ -23,6 +23,11 @@ app.command()(runs.run)
 app.add_typer(runs.app, name="runs")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(keys.app, name="keys")
+app.command()(spend.usage)
+app.add_typer(spend.budgets, name="budgets")
+app.add_typer(tenants.limits, name="limits")
+app.add_typer(tenants.erase, name="erase")
+app.command()(tenants.audit)
 
 _HINTS = {
     "missing_key": " Set OUTLAST_API_KEY.",

@@ -1,6 +1,6 @@
 """Every change to a run: gathered in memory, then saved by one statement that checks that the run is as it was."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, assert_never
@@ -31,6 +31,14 @@ class Refused(Exception):
     """Nothing was saved: the run has changed since it was read, or the task to finish is no longer ours."""
 
 
+@dataclass(frozen=True)
+class Hook:
+    """A feature's SQL, run as `outlast.<function>(<argument>)` in the same commit as a change."""
+
+    function: str
+    argument: Json
+
+
 @dataclass
 class NewTask:
     name: str
@@ -59,6 +67,9 @@ class Change:
         run.digest = event.chain(run.digest)
         self.events.append(event)
         return event.sequence
+
+    def call(self, hooks: Iterable[Hook]) -> None:
+        self._more.setdefault("hooks", []).extend(map(vars, hooks))
 
     def finish(self, task: Task) -> None:
         self._more["finish"] = {"name": task.name, "attempt": task.attempt}
@@ -113,7 +124,7 @@ class Change:
         self.events = [replace(event, at=now) for event in self.events]
         run.ended_at = now if ended else run.ended_at
         waking = (task for task in self.tasks if task.name in row["added"] and not task.holder)
-        return [Wake(run.id, task.name, task.queue, now + timedelta(seconds=task.delay), now) for task in waking]
+        return [Wake(run.id, t.name, t.queue, now + timedelta(seconds=t.delay), now, run.tenant) for t in waking]
 
     def _undecided(self) -> list[Event]:
         if self._before.decided < self._before.sequence:

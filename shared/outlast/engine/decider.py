@@ -21,7 +21,7 @@ def run_workflow_task(engine: Engine, run_id: str, name: str) -> None:
         if task is None or locked.run.version > FORMAT_VERSION:
             return []
         if task["due_at"] > locked.now:
-            return [Wake(run_id, name, "workflow", task["due_at"], locked.now)]
+            return [Wake(run_id, name, "workflow", task["due_at"], locked.now, locked.run.tenant)]
         if task["type"] == TIMER:
             locked.close_wait(name, "wait_expired", {})
         else:

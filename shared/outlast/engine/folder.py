@@ -1,6 +1,7 @@
 """Blobs in a folder, for a deployment on one machine."""
 
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -23,3 +24,9 @@ class FolderBlobs:
             return (self._root / key).read_bytes()
         except FileNotFoundError:
             raise KeyError(key) from None
+
+    def delete_all(self, owner: str) -> int:
+        files = list((folder := self._root / owner).glob("*"))
+        if folder.exists():
+            shutil.rmtree(folder)
+        return len(files)

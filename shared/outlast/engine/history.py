@@ -40,5 +40,5 @@ def read_verified(engine: Engine, run: Run, position: Position, latest: Sequence
 
 def payload_of(engine: Engine, run_id: str, sequence: int) -> Any:
     for event in read(engine, run_id, sequence - 1, sequence):
-        return engine.codec.decode(event.payload) if event.payload else None
+        return engine.codec.decode(run_id, event.payload) if event.payload else None
     raise CorruptHistory(f"event {sequence} is missing")

@@ -15,6 +15,7 @@ class Message:
     queue: Queue
     body: str
     delay: int = 0
+    tenant: str | None = None  # the queue favours tenants that have few messages in flight
 
 
 class Queues(Protocol):
@@ -33,3 +34,19 @@ class Blobs(Protocol):
 
     def get(self, key: str) -> bytes:
         """Raises `KeyError` if there is no such blob."""
+
+    def delete_all(self, owner: str) -> int:
+        """Those whose keys begin with `owner/`. Returns how many there were."""
+
+
+class MasterKey(Protocol):
+    """Wraps data keys, each for one owner."""
+
+    id: str
+
+    def wrap(self, owner: str, key: bytes) -> bytes: ...
+
+    def unwrap(self, owner: str, wrapped: bytes) -> bytes: ...
+
+    def rewrap(self, owner: str, wrapped: bytes) -> bytes:
+        """From an earlier master key to this one."""

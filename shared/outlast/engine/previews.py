@@ -4,9 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 from datetime import datetime
 
-from outlast.engine.codec import Codec
 from outlast.engine.core import Engine
-from outlast.engine.database import Database, Session
 from outlast.engine.sql import SQL
 from outlast.engine.worker import Claim
 from outlast.engine.workflow import Json
@@ -44,9 +42,7 @@ class PreviewWriter:
             log_error("could not write a preview", error, run_id=run.id)
 
 
-def read(
-    source: Database | Session, codec: Codec, run_id: str, after: Place, through: int, limit: int | None = None
-) -> list[Preview]:
+def read(engine: Engine, run_id: str, after: Place, through: int, limit: int | None = None) -> list[Preview]:
     """Those of tasks that were claimed by event `through`, so none is seen before an event that led to it."""
-    rows = source.all(SQL["read_previews"], run_id=run_id, after=list(after), through=through, limit=limit)
-    return [Preview(tuple(row["place"]), row["at"], codec.decode(row["payload"])) for row in rows]
+    rows = engine.database.all(SQL["read_previews"], run_id=run_id, after=list(after), through=through, limit=limit)
+    return [Preview(tuple(row["place"]), row["at"], engine.codec.decode(run_id, row["payload"])) for row in rows]

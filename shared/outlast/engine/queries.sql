@@ -12,10 +12,29 @@ SELECT name FROM outlast.migrations
 INSERT INTO outlast.migrations (name) VALUES (%(name)s)
 
 -- name: insert_run
-INSERT INTO outlast.runs (id, workflow, kind, tenant, thread_id, thread_position, version, request_key, request_digest)
-VALUES (%(run_id)s, %(workflow)s, %(kind)s, %(tenant)s, %(thread_id)s, %(thread_position)s, %(version)s,
+INSERT INTO outlast.runs
+    (id, workflow, kind, tenant, thread_id, thread_position, source, version, request_key, request_digest)
+VALUES (%(run_id)s, %(workflow)s, %(kind)s, %(tenant)s, %(thread_id)s, %(thread_position)s, %(source)s, %(version)s,
         %(request_key)s, %(request_digest)s)
+ON CONFLICT DO NOTHING RETURNING id
+
+-- name: keep_run
+-- Holds off its deletion.
+SELECT id FROM outlast.runs WHERE id = %(run_id)s FOR KEY SHARE
+
+-- name: insert_key
+INSERT INTO outlast.data_keys (owner, wrapped, master) VALUES (%(owner)s, %(wrapped)s, %(master)s)
 ON CONFLICT DO NOTHING
+
+-- name: find_key
+SELECT wrapped FROM outlast.data_keys WHERE owner = %(owner)s
+
+-- name: keys_to_rewrap
+(SELECT * FROM outlast.data_keys WHERE master < %(master)s ORDER BY master LIMIT %(limit)s) UNION ALL
+(SELECT * FROM outlast.data_keys WHERE master > %(master)s ORDER BY master LIMIT %(limit)s) LIMIT %(limit)s
+
+-- name: rewrap_key
+UPDATE outlast.data_keys SET wrapped = %(wrapped)s, master = %(master)s WHERE owner = %(owner)s
 
 -- name: lock_run
 SELECT r.*, outlast.now() FROM outlast.runs r WHERE id = %(run_id)s FOR NO KEY UPDATE
@@ -107,7 +126,7 @@ FROM outlast.tasks JOIN outlast.runs r ON r.id = run_id
 WHERE run_id = %(run_id)s AND holder = %(holder)s
 
 -- name: early_task
-SELECT run_id, name, queue, due_at, outlast.now() FROM outlast.tasks
+SELECT run_id, name, queue, due_at, outlast.now(), tenant FROM outlast.tasks JOIN outlast.runs ON id = run_id
 WHERE run_id = %(run_id)s AND name = %(name)s AND due_at > outlast.now()
 
 -- name: renew_lease
@@ -140,7 +159,7 @@ FROM (
     ORDER BY sweep_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED
 ) AS lost
 WHERE (t.run_id, t.name) = (lost.run_id, lost.name)
-RETURNING t.run_id, t.name, queue, due_at, outlast.now()
+RETURNING t.run_id, t.name, queue, due_at, outlast.now(), (SELECT tenant FROM outlast.runs WHERE id = t.run_id)
 
 -- name: health
 SELECT (SELECT count(*) FROM outlast.runs WHERE stalled_at IS NOT NULL) AS stalled,

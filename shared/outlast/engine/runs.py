@@ -2,14 +2,18 @@
 
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from outlast.engine import previews
 from outlast.engine.change import LockedChange, NoSuchRun
 from outlast.engine.core import Engine
+from outlast.engine.database import Session
+from outlast.engine.keyring import Erased
 from outlast.engine.rows import Run
 from outlast.engine.sql import SQL
 from outlast.engine.workflow import FORMAT_VERSION, End, Json
+from outlast.logs import log_error
 
 
 class ThreadMovedOn(Exception):
@@ -25,6 +29,7 @@ class NewRun:
     payload: Json
     thread_id: str | None = None
     thread_position: int = 0
+    source: str | None = None  # the run that its payload was copied from
 
 
 def new_id(prefix: str) -> str:
@@ -32,12 +37,26 @@ def new_id(prefix: str) -> str:
     return f"{prefix}_{time.time_ns() // 1000:013x}{secrets.token_hex(8)}"
 
 
-def start(engine: Engine, new: NewRun, request_key: bytes | None = None, request_digest: bytes | None = None) -> Run:
-    """Starts with the same `request_key` give the same run."""
+def start(
+    engine: Engine,
+    new: NewRun,
+    request_key: bytes | None = None,
+    request_digest: bytes | None = None,
+    admit: Callable[[Session], None] = lambda session: None,
+) -> Run:
+    """Starts with the same `request_key` give the same run. `admit` sees a new run inserted, and may raise."""
     run_id, thread_id = new_id("run"), new.thread_id or new_id("thread")
+    key = engine.codec.keyring.create(run_id)
     payload = engine.codec.encode(run_id, new.payload)
     row = {**vars(new), "run_id": run_id, "thread_id": thread_id, "version": FORMAT_VERSION}
     row |= {"request_key": request_key, "request_digest": request_digest}
+
+    def insert(session: Session) -> None:
+        if new.source and not session.one(SQL["keep_run"], run_id=new.source):
+            raise Erased(new.source)
+        if session.one(SQL["insert_run"], **row):
+            session.all(SQL["insert_key"], **key)
+            admit(session)
 
     def begin(locked: LockedChange) -> Run:
         if locked.run.sequence == 0:
@@ -45,7 +64,7 @@ def start(engine: Engine, new: NewRun, request_key: bytes | None = None, request
         return locked.run
 
     try:
-        return engine.change(run_id, begin, before=lambda session: session.all(SQL["insert_run"], **row))
+        return engine.change(run_id, begin, before=insert)
     except NoSuchRun:  # another start got in first
         if first := request_key and find_by_request(engine, request_key):
             return first
@@ -98,17 +117,21 @@ def post(engine: Engine, run_id: str, type: str, id: str, data: Json, payload: J
     return engine.change(run_id, append)
 
 
-def cancel(engine: Engine, run_id: str, by: str) -> Run:
-    """End the run unless it has ended. It needs no workflow, so it works on a stalled run too."""
+def cancel(engine: Engine, run: Run, by: str) -> Run:
+    """End the run unless it has ended. It needs no workflow and no key, so it works on a stalled run too."""
+    try:
+        shown = [preview.value for preview in previews.read(engine, run.id, previews.START, run.sequence)]
+        payload = engine.codec.encode(run.id, {"previews": shown}) if shown else None
+    except Exception as error:
+        log_error("could not keep the previews", error, run_id=run.id)
+        payload = None
 
     def end(locked: LockedChange) -> Run:
         if not locked.run.ended_at:
-            found = previews.read(locked.session, engine.codec, run_id, previews.START, locked.run.sequence)
-            shown = [preview.value for preview in found]
-            locked.append(
-                "cancel_requested", {"by": by}, engine.codec.encode(run_id, {"previews": shown}) if shown else None
-            )
+            # Their task may have been recorded meanwhile.
+            current = locked.session.one(SQL["read_previews"], run_id=run.id, after=[0], through=run.sequence, limit=1)
+            locked.append("cancel_requested", {"by": by}, payload if current else None)
             locked.end(End("cancelled"))
         return locked.run
 
-    return engine.change(run_id, end)
+    return engine.change(run.id, end)

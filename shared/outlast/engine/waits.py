@@ -1,9 +1,10 @@
 """Find waits and answer them. An answer, the deadline and the run's end race; exactly one wins."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from outlast.engine.change import LockedChange
+from outlast.engine.change import Hook, LockedChange
 from outlast.engine.core import Engine
 from outlast.engine.sql import SQL
 from outlast.engine.workflow import Json
@@ -43,7 +44,7 @@ def oldest_open(
     return [Wait(**row) for row in rows]
 
 
-def answer(engine: Engine, wait: Wait, data: Json, payload: Json) -> Wait:
+def answer(engine: Engine, wait: Wait, data: Json, payload: Json, if_it_wins: Iterable[Hook] = ()) -> Wait:
     """Offer an answer, and return the wait as it was closed, by this answer or by something else."""
     encoded = engine.codec.encode(wait.run_id, payload)
 
@@ -55,6 +56,7 @@ def answer(engine: Engine, wait: Wait, data: Json, payload: Json) -> Wait:
             locked.close_wait(wait.signal, "wait_expired", {})
             return replace(current, closed_as="wait_expired")
         locked.close_wait(wait.signal, "wait_answered", data, encoded)
+        locked.call(if_it_wins)
         return replace(current, closed_as="wait_answered", answer=encoded)
 
     return engine.change(wait.run_id, offer)

@@ -22,6 +22,7 @@ class Wake:
     queue: Queue
     due_at: datetime
     now: datetime
+    tenant: str | None = None
 
 
 class Waker:
@@ -36,7 +37,7 @@ class Waker:
             body = to_json({"run_id": wake.run_id, "task": wake.name})
             delay = max(0, math.ceil((wake.due_at - wake.now).total_seconds()))
             if delay <= MAX_DELAY_SECONDS:
-                messages.append(Message(wake.queue, body, delay))
+                messages.append(Message(wake.queue, body, delay, wake.tenant))
             else:
                 distant.append((wake, Message(wake.queue, body)))
         try:

@@ -5,15 +5,16 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Protocol, TypeVar
 
 import psycopg
 
-from outlast.engine.change import Change, NoSuchRun, Refused
+from outlast.engine.change import Change, Hook, NoSuchRun, Refused
 from outlast.engine.core import Engine
 from outlast.engine.database import Row
+from outlast.engine.keyring import Erased
 from outlast.engine.lease import Renewer
 from outlast.engine.rows import Run, StoredEvent, Task
 from outlast.engine.sql import SQL
@@ -42,6 +43,7 @@ class Outcome:
     type: str
     data: Json
     payload: Json | None = None
+    hooks: list[Hook] = field(default_factory=list)
 
 
 class Activities(Protocol):
@@ -74,7 +76,7 @@ class Worker:
 
     def run_task(self, run_id: str, name: str, seconds_left: Callable[[], float]) -> None:
         if claim := self._claim(run_id, name, secrets.token_hex(8)):
-            with Renewer(self.engine.database, self._lease) as renewer:
+            with Renewer(self.engine.database, self._lease) as renewer, suppress(Erased):
                 while claim:
                     claim = self._perform(claim, renewer.hold(claim.task), seconds_left)
 
@@ -110,6 +112,7 @@ class Worker:
             change.finish(task)
             for outcome, payload in zip(outcomes, payloads, strict=True):
                 change.append(outcome.type, outcome.data | attempt, payload)
+                change.call(outcome.hooks)
             if chain and change.run.version <= FORMAT_VERSION:
                 change.decide(engine.workflows)
                 self._claim_next(change, task.holder, seconds_left)
@@ -148,6 +151,8 @@ class Worker:
         for seconds in COMMIT_PAUSES:
             try:
                 return commit()
+            except Erased:
+                raise
             except Exception as error:
                 log_error("could not record a result", error, run_id=task.run_id, task=task.name)
                 self._pause(seconds)

@@ -12,8 +12,8 @@ from outlast.activities import AgentActivities
 from outlast.api.resolver import Services
 from outlast.api.store import generate_key
 from outlast.client import Client
-from outlast.deployment import assemble
 from outlast.engine.core import Engine
+from outlast.engine.database import Database
 from outlast.engine.ports import Message
 from outlast.engine.worker import Claim, Outcome, Worker
 from outlast.local.clock import StoppedClock
@@ -122,7 +122,7 @@ class Deployment:
         return MemoryCloud(lambda: self.now)
 
     def _new_engine(self) -> Engine:
-        return assemble(lambda: self._database_url, self._cloud, self._cloud, self._cloud)
+        return self._cloud.engine(Database(lambda: self._database_url))
 
     def _new_worker(self) -> tuple[Worker, _Activities]:
         engine = self._new_engine()

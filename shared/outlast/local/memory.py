@@ -1,11 +1,15 @@
-"""SQS, Scheduler and S3 in memory, on the test clock."""
+"""SQS, Scheduler, S3 and KMS in memory, on the test clock."""
 
 import heapq
 import itertools
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
+from outlast.deployment import assemble
+from outlast.engine.core import Engine
+from outlast.engine.database import Database
 from outlast.engine.ports import Message
+from outlast.engine.sealing import LocalMasterKey
 
 
 class MemoryCloud:
@@ -15,6 +19,7 @@ class MemoryCloud:
         self._waiting: list[tuple[datetime, int, Message]] = []
         self._schedules: set[str] = set()
         self.blobs: dict[str, bytes] = {}
+        self.master = LocalMasterKey(bytes(32))  # no secret: it guards only a test's data
 
     def send(self, messages: Sequence[Message]) -> None:
         for message in messages:
@@ -30,6 +35,12 @@ class MemoryCloud:
 
     def get(self, key: str) -> bytes:
         return self.blobs[key]
+
+    def delete_all(self, owner: str) -> int:
+        return len([self.blobs.pop(key) for key in list(self.blobs) if key.startswith(f"{owner}/")])
+
+    def engine(self, database: Database) -> Engine:
+        return assemble(database, self, self, self, self.master)
 
     def hold(self, message: Message, until: datetime) -> None:
         heapq.heappush(self._waiting, (until, next(self._order), message))

@@ -2,7 +2,6 @@
 
 import secrets
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
@@ -10,9 +9,6 @@ from botocore.parsers import ResponseParserError
 from outlast.aws.clients import Clients
 from outlast.local.emulator import create_resources
 from outlast.local.errors import LocalError
-
-if TYPE_CHECKING:
-    from mypy_boto3_kms import KMSClient
 
 
 def built_in(moto: Clients, data: Path) -> dict[str, str]:
@@ -42,8 +38,7 @@ def at_endpoint(url: str, moto: Clients, data: Path) -> dict[str, str]:
 
 class _Endpoint(Clients):
     def create_bucket(self) -> str:
-        kms: KMSClient = self._client("kms")
-        name, key = _new_name(), kms.create_key()["KeyMetadata"]["Arn"]
+        name, key = _new_name(), self.kms.create_key()["KeyMetadata"]["Arn"]
         self.s3.create_bucket(Bucket=name)
         self.s3.put_bucket_encryption(
             Bucket=name,

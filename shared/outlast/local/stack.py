@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import secrets
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -10,11 +11,13 @@ from functools import partial
 from pathlib import Path
 
 import psycopg
+from cryptography.exceptions import InvalidTag
 
 from outlast.api.store import generate_key
 from outlast.aws.clients import Clients
 from outlast.deployment import connect
 from outlast.engine.core import Engine
+from outlast.engine.keyring import DEPLOYMENT
 from outlast.engine.sql import SQL
 from outlast.engine.sweeper import forget_messages
 from outlast.local import emulator, gateway, resources
@@ -60,6 +63,7 @@ def running_stack(
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         moto_url = stack.enter_context(emulator.moto_server())
         moto, postgres = Clients(moto_url), EmbeddedPostgres(data / "postgres")
+        _kept(data / "master-key", secrets.token_hex(32))
         variables = {
             "POWERTOOLS_LOG_LEVEL": "WARNING",
             "PYDANTIC_AI_NO_BANNER": "1",
@@ -67,6 +71,8 @@ def running_stack(
             **(resources.at_endpoint(endpoint_url, moto, data) if endpoint_url else resources.built_in(moto, data)),
             "PYTHONPATH": os.pathsep.join(sys.path),
             "OUTLAST_APP": app,
+            "OUTLAST_MASTER_KEY_ARN": "",
+            "OUTLAST_MASTER_KEY_FILE": str((data / "master-key").resolve()),
             "OUTLAST_API_URL": url,
             "OUTLAST_EMULATOR_URL": endpoint_url or moto_url,
             "OUTLAST_SCHEDULER_EMULATOR_URL": moto_url if endpoint_url else "",  # LocalStack fires no schedule
@@ -83,10 +89,13 @@ def running_stack(
             stack.callback(engine.database.close)
             return engine
 
-        api_key = api_key or _kept_key(data / "api-key")
+        api_key = api_key or _kept(data / "api-key", generate_key())
         ticking, deciding = new_engine(), new_engine()
         try:
             migrate.handle(ticking.database, manifest_of(harness), api_key)
+            ticking.codec.keyring.of(DEPLOYMENT)
+        except InvalidTag:
+            raise LocalError(f"{data / 'master-key'} is not the key that this database was encrypted with.") from None
         except psycopg.Error as error:
             raise LocalError(f"Cannot set up the database: {error}") from None
         forget_messages(ticking)  # moto starts empty, and it holds the schedules even with an endpoint
@@ -124,8 +133,8 @@ def _holding(data: Path) -> Iterator[None]:
         yield
 
 
-def _kept_key(path: Path) -> str:
+def _kept(path: Path, new: str) -> str:
     path.touch(0o600)
     if not path.read_text().strip():
-        path.write_text(generate_key())
+        path.write_text(new)
     return path.read_text().strip()

@@ -23,6 +23,8 @@ def decide(state: State | None, event: Event) -> Step:
         return _next_turn(State(Limits.model_validate(event.data["limits"])))
     if spent := event.data.get("usage"):
         state = replace(state, usage=state.usage | {k: state.usage.get(k, 0) + n for k, n in spent.items()})
+    if unpriced := event.data.get("unpriced"):
+        state = replace(state, unpriced=state.unpriced + unpriced)
     transition = _TRANSITIONS.get(event.type)
     return transition(state, event) if transition else (state, [])
 
@@ -39,7 +41,8 @@ def _next_turn(state: State, delay: float = 0) -> Step:
     if state.out_of_tokens:
         return state, [End("stopped", "tokens_exhausted")]
     attempts = state.limits.model_attempts - state.failed_attempts
-    task = StartActivity(f"model:{state.model_tasks}", "model", "model", attempts, delay=delay)
+    input = {"forecast": state.forecast} if state.forecast else {}
+    task = StartActivity(f"model:{state.model_tasks}", "model", "model", attempts, input, delay)
     return replace(state, model_tasks=state.model_tasks + 1), [task]
 
 
@@ -50,7 +53,9 @@ def _request_sent(state: State, event: Event) -> Step:
 
 def _turn_completed(state: State, event: Event) -> Step:
     state, _ = _request_sent(state, event)
-    state = replace(state, turns=state.turns + 1, failed_attempts=0)
+    state = replace(
+        state, turns=state.turns + 1, failed_attempts=0, postponements=0, forecast=event.data.get("forecast")
+    )
     if event.data.get("final"):  # `answered` or `bound_reached` is the next event
         return state, []
     if not event.data.get("calls"):
@@ -76,6 +81,13 @@ def _turn_failed(state: State, event: Event) -> Step:
     if "retry_after" not in event.data or state.failed_attempts >= state.limits.model_attempts:
         return _fail(state, event)
     return _next_turn(state, delay=event.data["retry_after"])
+
+
+def _turn_postponed(state: State, event: Event) -> Step:
+    """It spends no attempt. Its next claim reserves nothing ahead, since it may well have to wait again."""
+    lost = event.data.get("attempt", 1) - 1
+    state = replace(state, failed_attempts=state.failed_attempts + lost, postponements=state.postponements + 1)
+    return _next_turn(replace(state, forecast=None), delay=event.data["retry_after"])
 
 
 def _fail(state: State, event: Event) -> Step:
@@ -118,7 +130,8 @@ def _accept(state: State) -> Step:
     if room is not None and room < 0:
         return state, [Record("result_dropped", where), End("stopped", "transcript_full")]
     recent = (*state.recent, call.digest)[-GUARD_WINDOW:] if state.limits.loop_guard else ()
-    state = replace(state, accepted=state.accepted + 1, room=room, recent=recent)
+    forecast = state.forecast and state.forecast | {"input": state.forecast["input"] + call.result_bytes}
+    state = replace(state, accepted=state.accepted + 1, room=room, recent=recent, forecast=forecast)
     repeats = recent.count(call.digest)
     if repeats >= GUARD_STOPS_AT:
         return state, [End("stopped", "loop_detected")]
@@ -187,6 +200,7 @@ def _notification_failed(state: State, event: Event) -> Step:
 _TRANSITIONS: dict[str, Callable[[State, Event], Step]] = {
     "turn_completed": _turn_completed,
     "turn_failed": _turn_failed,
+    "turn_postponed": _turn_postponed,
     "turn_interrupted": _request_sent,
     "input_made": lambda state, event: _next_turn(state),
     "answered": _answered,

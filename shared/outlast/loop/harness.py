@@ -14,7 +14,7 @@ from outlast.loop.context import RunInfo
 from outlast.loop.manifest import KIND_PATTERN, Manifest
 from outlast.loop.policy import Policy, Rules
 from outlast.loop.preset import Preset, build_agent
-from outlast.loop.profile import Profile, ProfileArguments, publish
+from outlast.loop.profile import Price, Profile, ProfileArguments, publish
 from outlast.loop.tools import effect_of
 
 
@@ -40,6 +40,7 @@ class Harness:
         tool_timeout: float | timedelta = timedelta(minutes=9),
         policy_timeout: float | timedelta = timedelta(minutes=1),
         on_live: Callable[[RunInfo, dict[str, Any]], object] | None = None,
+        prices: Mapping[str, Mapping[str, float]] | None = None,
     ) -> None:
         if tool_output_limit < 0 or max_result_bytes < 0:
             raise ValueError("`tool_output_limit` and `max_result_bytes` cannot be negative; 0 means no cap.")
@@ -50,6 +51,7 @@ class Harness:
         self.tool_timeout = _seconds("tool_timeout", tool_timeout)
         self.policy_timeout = _seconds("policy_timeout", policy_timeout)
         self.on_live = on_live
+        self.prices = {model: Price.model_validate(price) for model, price in (prices or {}).items()}
         self._definitions: dict[str, Definition] = {}
 
     def add(

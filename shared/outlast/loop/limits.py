@@ -11,6 +11,7 @@ YEAR_SECONDS = 365 * 24 * 3600
 
 Count = Annotated[int, Field(ge=0, le=2**31 - 1)]
 Positive = Annotated[int, Field(gt=0, le=2**31 - 1)]
+Amount = Annotated[int, Field(ge=0, le=10**15)]
 Seconds = Annotated[
     float,
     Field(gt=0, le=YEAR_SECONDS),
@@ -46,6 +47,8 @@ class Bounds(Options):
     max_steps: Count = 8
     max_total_tokens: Positive | None = None
     max_output_tokens: Positive | None = None
+    budget_tokens: Amount | None = None
+    budget_usd_micros: Amount | None = None
     approval_timeout: WaitSeconds = 3600
     max_request_bytes: Count = 2 * 1024 * 1024  # 0 is no cap
     read_only: bool = False

@@ -29,7 +29,7 @@ def notify(engine: Engine, webhook: Webhook | None, claim: Claim) -> list[Outcom
     wait = waits.find(engine, run.id, input["signal"]) if webhook else None
     if not webhook or not wait or wait.closed_as:
         return []
-    question = engine.codec.decode(wait.question)
+    question = engine.codec.decode(wait.run_id, wait.question)
     now = datetime.now(UTC)
     data = as_approval(wait, question).model_dump(mode="json")
     data |= {"kind": run.kind, "tenant": run.tenant, "link": webhook.api_url.rstrip("/") + link_path(wait, question)}

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from typing import Annotated, Any, TypeAlias, TypedDict
+from decimal import Decimal
+from typing import Annotated, Any, Literal, TypeAlias, TypedDict
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 from pydantic_ai import UsageLimits
@@ -34,6 +35,24 @@ class ContextReset(Options):
     max_resets: Count = 3
     reset_at_percent: Annotated[int, AfterValidator(lambda percent: min(100, max(1, percent)))] = 80
     max_notes_bytes: Positive = 8192
+
+
+class ResponseCache(Options):
+    scope: Literal["tenant", "shared"] = "tenant"
+    namespace: str = ""
+    max_age: Seconds | None = None
+
+
+Rate = Annotated[Decimal, Field(ge=0, le=1_000_000)]
+
+
+class Price(Options):
+    """US dollars for a million tokens."""
+
+    input: Rate
+    output: Rate
+    cache_read: Rate | None = None
+    cache_write: Rate | None = None
 
 
 class Skill(Options):
@@ -68,6 +87,7 @@ class Profile(Bounds):
     cold_start_filter: Annotated[ColdStartFilter | None, Switch] = ColdStartFilter()
     model_recovery: Annotated[ModelRecovery | None, Switch] = None
     context_reset: Annotated[ContextReset | None, Switch] = None
+    response_cache: Annotated[ResponseCache | None, Switch] = None
 
     @field_validator("skills")
     @classmethod
@@ -83,6 +103,8 @@ class ProfileArguments(TypedDict, total=False):
     max_steps: int
     max_total_tokens: int | None
     max_output_tokens: int | None
+    budget_tokens: int | None
+    budget_usd_micros: int | None
     approval_timeout: float | timedelta
     max_request_bytes: int
     read_only: bool
@@ -101,6 +123,7 @@ class ProfileArguments(TypedDict, total=False):
     cold_start_filter: Switched
     model_recovery: Switched
     context_reset: Switched
+    response_cache: Switched
 
 
 def publish(profile: Profile, input_factory: Callable[..., Any] | None) -> Kind:

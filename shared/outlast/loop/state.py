@@ -1,7 +1,7 @@
 """An agent run's state: counters, flags and digests, so it is as small at turn 2,000 as at turn 2."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from outlast.loop.limits import Limits
 
@@ -27,6 +27,9 @@ class State:
     turns: int = 0
     model_tasks: int = 0  # names them
     failed_attempts: int = 0  # at the turn in flight
+    postponements: int = 0  # of the turn in flight
+    forecast: dict[str, Any] | None = None  # what to reserve for the next turn
+    unpriced: int = 0
     steers: int = 0  # that no request has carried yet
     rounds: int = 0
     free_rounds: int = 0  # that Outlast asked for, so they do not count toward `max_steps`

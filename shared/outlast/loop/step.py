@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import inspect
 import json
+import random
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -16,8 +17,10 @@ from typing import Any, TypeAlias, TypeVar
 
 from pydantic_ai import RunUsage, ToolDefinition, UsageLimits
 
+from outlast.bridge.boundary import INTERCEPTORS, Interceptor
 from outlast.bridge.errors import describe
 from outlast.bridge.opening import Opening
+from outlast.bridge.requests import Halt
 from outlast.bridge.toolbox import Toolbox
 from outlast.bridge.warm import WarmMessages
 from outlast.engine.core import Engine
@@ -51,6 +54,8 @@ class Step:
     engine: Engine
     only_tool: str | None = None  # set during a turn that may call nothing else, and cannot answer
     kept: Json = field(default_factory=dict)  # what a built-in tool has recorded along with its result
+    interceptors: list[Interceptor] = field(default_factory=list)  # of requests to models, outermost first
+    has_spent: bool = False  # it has sent one
 
     @property
     def profile(self) -> Profile:
@@ -59,6 +64,15 @@ class Step:
     @property
     def is_turn(self) -> bool:
         return self.claim.task.type == "model"
+
+    @property
+    def can_be_postponed(self) -> bool:
+        """Whether starting over later would throw nothing away."""
+        return self.is_turn and not self.has_spent
+
+    def postponement(self, waiting_for: str) -> Halt:
+        seconds = random.uniform(0.5, 1) * 2 ** min(self.state.postponements, 5)
+        return Halt("turn_postponed", {"waiting_for": waiting_for, "retry_after": round(seconds, 2)})
 
     @cached_property
     def state(self) -> State:
@@ -110,6 +124,7 @@ class Step:
     def run(self, work: Coroutine[Any, Any, T], timeout: float, revoked: Future[None] | None = None) -> T:
         async def as_this_step() -> T:
             CURRENT_STEP.set(self)
+            INTERCEPTORS.set(self.interceptors)
             return await work
 
         return self.runner.run(as_this_step(), timeout, revoked)

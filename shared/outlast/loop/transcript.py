@@ -24,6 +24,7 @@ class Transcript:
     position: history.Position = field(default_factory=history.Position)
     task: Json = field(default_factory=dict)
     limits: Json = field(default_factory=dict)
+    tenant_declared: bool = False  # by the request, and not by its key
     steers: list[Json] = field(default_factory=list)  # as message parts, until a request carries them
     messages: list[Json] = field(default_factory=list)
     interrupted: str = ""  # the text of a turn that was cancelled midway
@@ -92,12 +93,13 @@ class Transcript:
         return [*rest, *parts]
 
     def apply(self, event: StoredEvent, payload: Json) -> None:
-        if event.type == "turn_failed":
+        if event.type in ("turn_failed", "turn_postponed"):
             self.failed_usage.update(event.data.get("usage", {}))
             return
         self.due_at, self.notes = event.at, payload.get("notes", self.notes)
         if event.type == "run_started":
             self.task, self.limits = payload, event.data["limits"]
+            self.tenant_declared = event.data["tenant_declared"]
             self.replied_at = datetime.fromisoformat(payload["earlier_at"]) if "earlier_at" in payload else None
         elif event.type == "input_made":
             self.task = self.task | {"input": payload["input"], "make_input": False}
@@ -142,7 +144,7 @@ def before_turn(engine: Engine, run: Run, turn: int) -> list[Json]:
     """The messages as they stood when the run made that model call, counting from 0."""
     transcript, turns = Transcript(), 0
     for event in history.read_verified(engine, run, transcript.position, ()):
-        transcript.apply(event, engine.codec.decode(event.payload) if event.payload else {})
+        transcript.apply(event, engine.codec.decode(run.id, event.payload) if event.payload else {})
         if event.type == "turn_completed" and "reply_at" in event.data:
             if turns == turn:
                 return transcript.messages[: event.data["reply_at"]]
@@ -162,7 +164,7 @@ class Transcripts:
         if transcript is None or transcript.position.sequence > run.sequence:
             transcript = Transcript()
         for event in history.read_verified(self._engine, run, transcript.position, latest):
-            transcript.apply(event, self._engine.codec.decode(event.payload) if event.payload else {})
+            transcript.apply(event, self._engine.codec.decode(run.id, event.payload) if event.payload else {})
         transcript.position = history.Position(run.sequence, run.digest)
         self._warm[run.id] = transcript
         if len(self._warm) > WARM_RUNS:

@@ -15,6 +15,7 @@ CREATE TABLE outlast.runs (
     tenant      text,
     thread_id   text NOT NULL,
     thread_position integer NOT NULL,
+    source      text COLLATE "C",              -- the run whose conversation it began with a copy of
     version     smallint NOT NULL,             -- the newest format in its state, events and tasks
     status      text NOT NULL DEFAULT 'running',
     stop        text,
@@ -35,7 +36,15 @@ CREATE UNIQUE INDEX one_run_per_request ON outlast.runs (request_key) WHERE requ
 -- Of two runs that follow the same one, only one can start, so a thread never branches.
 CREATE UNIQUE INDEX one_run_per_place ON outlast.runs (thread_id, coalesce(tenant, ''), thread_position);
 CREATE INDEX runs_of_a_tenant ON outlast.runs (tenant, id) WHERE tenant IS NOT NULL;
+CREATE INDEX copies_of_a_run ON outlast.runs (source) WHERE source IS NOT NULL;
 CREATE INDEX stalled_runs ON outlast.runs (stalled_at) WHERE stalled_at IS NOT NULL;
+
+CREATE TABLE outlast.data_keys (
+    owner   text COLLATE "C" PRIMARY KEY,  -- a run, or `deployment`
+    wrapped bytea NOT NULL,
+    master  text COLLATE "C" NOT NULL      -- the key that wrapped it
+);
+CREATE INDEX data_keys_by_master ON outlast.data_keys (master);
 
 CREATE TABLE outlast.events (
     at       timestamptz NOT NULL,
@@ -101,11 +110,13 @@ RETURNS TABLE (saved_at timestamptz, added text[]) LANGUAGE plpgsql AS $$
 DECLARE
     new record;
     run_tenant text;
+    hook record;
     one_second CONSTANT interval := '1 second';
 BEGIN
     SELECT * INTO new FROM json_to_record(change) AS (
         id text COLLATE "C", version smallint, status text, stop text, result int, state json, sequence int, decided int,
-        decided_before int, events json, tasks json, finish json, waits json, close json, ended_by int
+        decided_before int, events json, tasks json, finish json, waits json, close json, ended_by int,
+        hooks json
     );
     SELECT tenant INTO run_tenant FROM outlast.runs
     WHERE id = new.id AND digest = digest_before AND decided = new.decided_before FOR NO KEY UPDATE;
@@ -160,6 +171,9 @@ BEGIN
         DELETE FROM outlast.tasks WHERE run_id = new.id;
         UPDATE outlast.waits SET closed_by = new.ended_by WHERE run_id = new.id AND closed_by IS NULL;
     END IF;
+    FOR hook IN SELECT * FROM json_to_recordset(new.hooks) AS (function text, argument json) LOOP
+        EXECUTE format('SELECT outlast.%I($1)', hook.function) USING hook.argument;
+    END LOOP;
     RETURN NEXT;
 END $$;
 

@@ -1,0 +1,81 @@
+"""The client's methods for operators: keys, spending, limits, erasure and the audit log."""
+
+from collections.abc import Iterator, Sequence
+from datetime import date
+from typing import Literal, TypedDict, Unpack
+from urllib.parse import quote
+
+from outlast.connection import Connection, run_path
+from outlast.wire import AuditEntry, Budget, Erasure, Key, LedgerEntry, NewKey, Period, Role, TenantLimits, UsageTotal
+
+
+class LedgerFilters(TypedDict, total=False):
+    tenant: str | None
+    kind: str | None
+    model: str | None
+    run_id: str | None
+    since: date | str | None  # or a `datetime`; UTC unless it says otherwise
+    until: date | str | None  # exclusive
+
+
+class LimitChanges(TypedDict, total=False):
+    open_runs: int | None
+    starts_per_minute: int | None
+    retention_days: int | None
+
+
+class Administration(Connection):
+    def create_key(self, role: Role, *, name: str = "", tenant: str | None = None) -> NewKey:
+        body = {"role": role, "name": name, "tenant": tenant}
+        return NewKey(**self._request("POST", "/v1/keys", json=body, pauses=()))
+
+    def keys(self) -> Iterator[Key]:
+        return (Key(**key) for key in self._pages("/v1/keys"))
+
+    def revoke_key(self, key_id: str) -> Key:
+        return Key(**self._request("DELETE", f"/v1/keys/{quote(key_id, safe='')}"))
+
+    def usage(
+        self,
+        by: Sequence[Literal["day", "tenant", "kind", "model"]] = ("day", "tenant", "kind", "model"),
+        **filters: Unpack[LedgerFilters],
+    ) -> Iterator[UsageTotal]:
+        """Tokens and cost. With an empty `by`, one total."""
+        grouping = by if isinstance(by, str) else ",".join(by)
+        return (UsageTotal(**total) for total in self._pages("/v1/usage", by=grouping, **filters))
+
+    def ledger(self, **filters: Unpack[LedgerFilters]) -> Iterator[LedgerEntry]:
+        """Each request to a model, oldest first."""
+        return (LedgerEntry(**entry) for entry in self._pages("/v1/ledger", **filters))
+
+    def budgets(self, tenant: str | None = None) -> Iterator[Budget]:
+        """All of them, or those that hold for one tenant."""
+        return (Budget(**budget) for budget in self._pages("/v1/budgets", tenant=tenant))
+
+    def set_budget(
+        self, per: Period, *, tenant: str | None = None, tokens: int | None = None, cost_usd_micros: int | None = None
+    ) -> Budget:
+        """With no `tenant`, it is for each tenant that has none of its own. With no cap, it is removed."""
+        body = {"per": per, "tenant": tenant, "tokens": tokens, "cost_usd_micros": cost_usd_micros}
+        return Budget(**self._request("PUT", "/v1/budgets", json=body))
+
+    def limits(self, tenant: str | None = None) -> Iterator[TenantLimits]:
+        return (TenantLimits(**limits) for limits in self._pages("/v1/limits", tenant=tenant))
+
+    def set_limits(self, tenant: str | None = None, **changes: Unpack[LimitChanges]) -> TenantLimits:
+        """Change a tenant's limits, or the defaults. `None` removes one."""
+        return TenantLimits(**self._request("PATCH", "/v1/limits", json={"tenant": tenant, **changes}))
+
+    def erase_run(self, run_id: str, *, copies: bool = False) -> Erasure:
+        """With `copies`, its forks and the later runs of its thread too."""
+        return Erasure(**self._request("DELETE", run_path(run_id), params={"copies": copies}))
+
+    def erase_tenant(self, tenant: str) -> Erasure:
+        return Erasure(**self._request("DELETE", f"/v1/tenants/{quote(tenant, safe='')}"))
+
+    def erasure(self, erasure_id: str) -> Erasure:
+        return Erasure(**self._request("GET", f"/v1/erasures/{quote(erasure_id, safe='')}"))
+
+    def audit(self, *, tenant: str | None = None, action: str | None = None) -> Iterator[AuditEntry]:
+        """Newest first."""
+        return (AuditEntry(**entry) for entry in self._pages("/v1/audit", tenant=tenant, action=action))

@@ -1,0 +1,93 @@
+"""`outlast usage` and `outlast budgets`."""
+
+import math
+from decimal import Decimal
+from typing import Annotated, Any
+
+import typer
+
+from outlast.administration import LedgerFilters
+from outlast.cli.groups import group
+from outlast.cli.output import AsJson, say_one, say_table
+from outlast.client import Client
+from outlast.wire import Period
+
+Tenant = Annotated[str | None, typer.Option(help="Without one, for each tenant that has none of its own.")]
+Time = Annotated[str | None, typer.Option(help="A date or an ISO time, in UTC.")]
+
+budgets = group("List, set and remove caps on tokens and cost.")
+
+
+def usage(
+    by: Annotated[str, typer.Option(help="What to group by. Empty for one total.")] = "day,tenant,kind,model",
+    tenant: str | None = None,
+    kind: str | None = None,
+    model: str | None = None,
+    run_id: str | None = None,
+    since: Time = None,
+    until: Time = None,
+    ledger: Annotated[bool, typer.Option("--ledger", help="List each request instead.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show tokens and cost."""
+    filters = LedgerFilters(tenant=tenant, kind=kind, model=model, run_id=run_id, since=since, until=until)
+    if ledger:
+        say_table(
+            Client().ledger(**filters),
+            as_json,
+            "AT RUN TENANT MODEL STATUS INPUT OUTPUT USD MS",
+            lambda e: (
+                *(e.at, e.run_id, e.tenant, e.model, e.status, e.input_tokens, e.output_tokens),
+                *(_dollars(e.cost_usd_micros) or "unpriced", e.latency_ms),
+            ),
+        )
+        return
+    groups: list[Any] = [name.strip() for name in by.split(",") if name.strip()]
+    say_table(
+        Client().usage(groups, **filters),
+        as_json,
+        " ".join(groups).upper() + " REQUESTS INPUT OUTPUT USD UNPRICED ESTIMATED",
+        lambda t: (
+            *(getattr(t, name) for name in groups),
+            *(t.requests, t.input_tokens, t.output_tokens, _dollars(t.cost_usd_micros), t.unpriced, t.estimated),
+        ),
+    )
+
+
+@budgets.command("list")
+def list_budgets(tenant: str | None = None, as_json: AsJson = False) -> None:
+    """List all budgets, or those that hold for one tenant."""
+    say_table(
+        Client().budgets(tenant),
+        as_json,
+        "TENANT PER TOKENS SPENT USD SPENT",
+        lambda b: (
+            *(b.tenant or "(each)", b.per, b.tokens, b.spent_tokens),
+            *(_dollars(b.cost_usd_micros), _dollars(b.spent_usd_micros)),
+        ),
+    )
+
+
+@budgets.command("set")
+def set_budget(
+    per: Period,
+    tenant: Tenant = None,
+    tokens: int | None = None,
+    usd: Annotated[float | None, typer.Option(min=0, max=10**9)] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set a budget, in place of any for the same tenant and period."""
+    if (tokens is None and usd is None) or (usd is not None and math.isnan(usd)):
+        raise typer.BadParameter("give a number for --tokens, --usd or both")
+    micros = None if usd is None else round(usd * 1_000_000)
+    say_one(Client().set_budget(per, tenant=tenant, tokens=tokens, cost_usd_micros=micros), as_json, "Set.")
+
+
+@budgets.command()
+def remove(per: Period, tenant: Tenant = None, as_json: AsJson = False) -> None:
+    """Remove a budget."""
+    say_one(Client().set_budget(per, tenant=tenant), as_json, "Removed.")
+
+
+def _dollars(micros: int | None) -> str | None:
+    return None if micros is None else f"{Decimal(micros).scaleb(-6):f}"

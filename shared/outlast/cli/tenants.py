@@ -1,0 +1,99 @@
+"""`outlast limits`, `outlast erase` and `outlast audit`."""
+
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+
+from outlast.cli.groups import group
+from outlast.cli.output import AsJson, inline, say_one, say_table
+from outlast.cli.spend import Tenant
+from outlast.client import Client
+from outlast.text import visible
+from outlast.wire import Erasure
+
+Number = Annotated[str | None, typer.Option(metavar="N|none")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
+
+limits = group("List and set each tenant's open runs, start rate and retention.")
+erase = typer.Typer(help="Erase a run or a tenant, for good.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@limits.command("list")
+def list_limits(tenant: str | None = None, as_json: AsJson = False) -> None:
+    """List the defaults, and each tenant's own limits."""
+    say_table(
+        Client().limits(tenant),
+        as_json,
+        "TENANT OPEN-RUNS STARTS-PER-MINUTE RETENTION-DAYS",
+        lambda row: (row.tenant or "(each)", row.open_runs, row.starts_per_minute, row.retention_days),
+    )
+
+
+@limits.command("set")
+def set_limits(
+    tenant: Tenant = None,
+    open_runs: Number = None,
+    starts_per_minute: Number = None,
+    retention_days: Number = None,
+    as_json: AsJson = False,
+) -> None:
+    """Change the limits that are given, and leave the others."""
+    given = {"open_runs": open_runs, "starts_per_minute": starts_per_minute, "retention_days": retention_days}
+    try:
+        changes: Any = {name: None if text == "none" else int(text) for name, text in given.items() if text is not None}
+    except ValueError:
+        raise typer.BadParameter("a limit is a whole number, or `none`") from None
+    say_one(Client().set_limits(tenant, **changes), as_json, "Set.")
+
+
+@erase.command("run")
+def erase_run(
+    run_id: str,
+    copies: Annotated[bool, typer.Option("--copies", help="Also its forks and the later runs of its thread.")] = False,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Erase a run, whether or not it has ended."""
+    _confirm(yes, f"the run {run_id}" + " and its copies" * copies)
+    _report(Client().erase_run(run_id, copies=copies), as_json)
+
+
+@erase.command("tenant")
+def erase_tenant(tenant: str, yes: Yes = False, as_json: AsJson = False) -> None:
+    """Erase a tenant's runs, keys, budgets and limits."""
+    _confirm(yes, f"every run and key of {tenant}")
+    _report(Client().erase_tenant(tenant), as_json)
+
+
+@erase.command()
+def report(erasure_id: str, as_json: AsJson = False) -> None:
+    """Show how far an erasure has got."""
+    _report(Client().erasure(erasure_id), as_json)
+
+
+def audit(
+    tenant: str | None = None,
+    action: str | None = None,
+    limit: Annotated[int, typer.Option(min=1)] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """Show who decided, changed and erased what, newest first."""
+    say_table(
+        islice(Client().audit(tenant=tenant, action=action), limit),
+        as_json,
+        "AT BY ACTION TENANT DETAILS",
+        lambda entry: (entry.at, entry.by, entry.action, entry.tenant, inline(entry.details)),
+    )
+
+
+def _confirm(yes: bool, what: str) -> None:
+    if not yes:
+        typer.confirm(visible(f"Erase {what}? It cannot be undone."), abort=True, err=True)
+
+
+def _report(erasure: Erasure, as_json: bool) -> None:
+    counts = erasure.model_dump(include={"runs", "events", "cache_entries", "blobs", "api_keys"})
+    lines = [f"{erasure.id} is {erasure.status}.", *(f"  {name}: {count}" for name, count in counts.items())]
+    lines += [f"{copy} holds a copy of the conversation, and was left." for copy in erasure.copies]
+    say_one(erasure, as_json, "\n".join(lines))

@@ -1,0 +1,113 @@
+"""How the client reaches the HTTP API: credentials, retries, errors and pages."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from types import TracebackType
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx2
+
+DEFAULT_URL = "http://127.0.0.1:8787"
+RETRY_PAUSES = (0.2, 1, 3)
+RETRY_STATUSES = (429, 502, 503, 504)
+
+
+class ApiError(Exception):
+    """The API refused a request, or could not be reached (`status` is then 0)."""
+
+    retry_after: int | None = None  # seconds, when a tenant is at a limit
+
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.status, self.code, self.detail = status, code, detail
+
+
+class Connection:
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        authorizer: str | None = None,
+        transport: httpx2.BaseTransport | None = None,
+    ) -> None:
+        api_key = (api_key or os.environ.get("OUTLAST_API_KEY", "")).strip()
+        try:
+            base_url = httpx2.URL((url or os.environ.get("OUTLAST_URL") or DEFAULT_URL).strip())
+        except httpx2.InvalidURL as error:
+            raise ApiError(0, "bad_url", f"The deployment's URL is not valid: {error}") from None
+        authorizer = (authorizer or os.environ.get("OUTLAST_AUTHORIZER", "")).strip()
+        headers = {"x-api-key": api_key} if authorizer else {}
+        if bearer := authorizer or api_key:
+            headers["authorization"] = f"Bearer {bearer}"
+        self._http = httpx2.Client(
+            base_url=base_url,
+            headers=headers,
+            auth=_iam_signer() if authorizer == "iam" else None,
+            timeout=35,
+            transport=transport,
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+        self.close()
+
+    def _pages(self, path: str, **filters: object) -> Iterator[dict[str, Any]]:
+        params = {name: str(value) for name, value in filters.items() if value is not None}
+        while True:
+            page = self._request("GET", path, params=params)
+            yield from page[path.rpartition("/")[2]]
+            if not page["next_cursor"]:
+                return
+            params["cursor"] = page["next_cursor"]
+
+    def _request(self, method: str, path: str, pauses: tuple[float, ...] = RETRY_PAUSES, **options: Any) -> Any:
+        try:
+            reply = self._http.request(method, path, **options)
+        except httpx2.TransportError as cause:
+            error = ApiError(0, "unreachable", f"Could not reach {self._http.base_url}: {cause}")
+        else:
+            if reply.is_success:
+                return reply.json()
+            problem = reply.json() if "problem+json" in reply.headers.get("content-type", "") else {}
+            detail = problem.get("detail", f"{reply.status_code} from {reply.url}: {reply.text[:200]}")
+            error = ApiError(reply.status_code, problem.get("code", "unexpected_reply"), detail)
+            if problem and reply.status_code == 429:  # ours, and not the gateway's passing throttle
+                error.retry_after = int(reply.headers["retry-after"])
+        if not pauses or error.retry_after or error.status not in (0, *RETRY_STATUSES):
+            raise error
+        time.sleep(pauses[0])
+        return self._request(method, path, pauses[1:], **options)
+
+
+def run_path(run_id: str) -> str:
+    return f"/v1/runs/{quote(run_id, safe='')}"
+
+
+def _iam_signer() -> Callable[[httpx2.Request], httpx2.Request]:
+    from botocore.auth import SigV4Auth
+    from botocore.awsrequest import AWSRequest
+    from botocore.session import Session
+
+    session = Session()
+    credentials = session.get_credentials()
+
+    def sign(request: httpx2.Request) -> httpx2.Request:
+        in_host = re.search(r"\.execute-api\.([^.]+)\.", request.url.host)
+        region = in_host[1] if in_host else session.get_config_variable("region")
+        if not (credentials and region):
+            raise ApiError(0, "cannot_sign", "An IAM authorizer needs AWS credentials and a region.")
+        signed = AWSRequest(request.method, str(request.url), data=request.content)
+        SigV4Auth(credentials.get_frozen_credentials(), "execute-api", region).add_auth(signed)
+        request.headers.update(dict(signed.headers))
+        return request
+
+    return sign

@@ -1,0 +1,1 @@
+"""What model calls cost: the ledger, budgets and the response cache."""
