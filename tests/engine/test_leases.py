@@ -66,7 +66,7 @@ def test_an_expired_lease_alone_fences_nobody(toy):
 
 def test_renewal_tells_the_worker_of_a_cancel(toy):
     def work(claim, revoked):
-        runs.cancel(toy.engine, claim.run.id, by="test")
+        runs.cancel(toy.engine, claim.run, by="test")
         revoked.result(timeout=30)
         return [Outcome("done", {})]
 

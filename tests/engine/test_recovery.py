@@ -63,7 +63,7 @@ def test_a_chained_result_is_kept_and_a_cancel_works_when_deciding_fails(toy):
     toy.work(run.id, lambda *_: [Outcome("done", {})], chain=True)
 
     assert toy.results(run) == [{}]
-    assert runs.cancel(toy.engine, run.id, by="test").status == "cancelled"
+    assert runs.cancel(toy.engine, run, by="test").status == "cancelled"
 
 
 def test_of_an_answer_a_rival_answer_and_a_cancel_exactly_one_closes_a_wait(toy, sql):
@@ -73,7 +73,7 @@ def test_of_an_answer_a_rival_answer_and_a_cancel_exactly_one_closes_a_wait(toy,
         blocker.execute("SELECT FROM outlast.runs FOR UPDATE")
         answers = [threads.submit(waits.answer, toy.new_engine(), wait, {}, {"n": n}) for n in (1, 2)]
         until(lambda: sql(f"SELECT count(*) {OURS} AND wait_event_type = 'Lock'") == [(2,)])
-        cancel = threads.submit(runs.cancel, toy.new_engine(), run.id, "test")
+        cancel = threads.submit(runs.cancel, toy.new_engine(), run, "test")
         blocker.rollback()
 
     assert cancel.result().status == "cancelled"

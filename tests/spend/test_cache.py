@@ -59,7 +59,7 @@ def test_a_hit_is_streamed(deploy):
         {"start": {"input": "bye"}},
         {"start": {"tenant": "acme"}},
     ],
-    ids=str,
+    ids=lambda change: "-".join(change.get("start", change)),
 )
 def test_any_difference_in_the_request_is_a_miss(outlast_deploy, change):
     model = Billed()

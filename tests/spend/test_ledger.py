@@ -90,6 +90,7 @@ def test_an_attempt_whose_worker_was_lost_stays_at_its_estimate(deploy, chain):
     model = Billed(call("look"), crash_once)
     deployment = deploy(model.agent(), settings=PRICES, options={"chain": chain})
     run(deployment)
+    deployment.advance(60)
 
     assert statuses(deployment) == ["ok", "lost", "ok"]
     [total] = deployment.client.usage(by=[])
@@ -133,8 +134,8 @@ def test_a_model_that_reports_no_usage_counts_at_the_estimate_even_if_its_class_
 
 @pytest.mark.parametrize("shares_usage", [False, True])
 def test_an_agent_inside_a_tool_is_counted_once(deploy, shares_usage):
-    def ask(context: RunContext) -> str:
-        return Agent(Billed().model()).run_sync("hi", usage=context.usage if shares_usage else None).output
+    async def ask(context: RunContext) -> str:
+        return (await Agent(Billed().model()).run("hi", usage=context.usage if shares_usage else None)).output
 
     deployment = deploy(Billed(call("ask")).agent(tools=[ask]), settings=PRICES)
     deployment.crash_next("tool")

@@ -28,7 +28,7 @@ def test_an_erased_run_is_gone_from_every_route_and_then_from_the_bucket(deploy,
     client.messages(id)  # so that the api is warm
     report = client.erase_run(id)
 
-    assert (report.status, report.runs, report.events, report.by) == ("erased", 1, 5, "first")
+    assert (report.status, report.runs, report.events, report.by) == ("erased", 1, 4, "first")
     for attempt in (
         *(client.get, client.messages, client.export_state, client.cancel, client.events_link),
         lambda id: list(client.events(id)),

@@ -30,7 +30,8 @@ def decide(engine: Engine, wait: waits.Wait, signal: Signal, by: str) -> wire.De
 
 def why_closed(engine: Engine, wait: waits.Wait) -> str:
     if wait.closed_as == "wait_answered" and wait.answer:
-        return f"the call was already decided ({engine.codec.decode(wait.run_id, wait.answer).get('decision', 'answered')})"
+        decision = engine.codec.decode(wait.run_id, wait.answer).get("decision", "answered")
+        return f"the call was already decided ({decision})"
     return "the run has ended" if wait.closed_as == "run_ended" else "the deadline has passed"
 
 

@@ -124,7 +124,7 @@ def _watch_every_model_class() -> None:
         _watch(kind)
 
     Model.__init_subclass__ = classmethod(set_up_and_watch)  # type: ignore[assignment]
-    _watch(Model)
+    _watch(Model)  # type: ignore[type-abstract]
 
 
 _watch_every_model_class()

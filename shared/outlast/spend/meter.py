@@ -80,11 +80,14 @@ class Meter:
         step, number = self._step, next(self._numbers)
         prompt = estimate(exchange, step.claim.run.id)
         need = self._need(exchange, prompt)
-        self.settled[number] = {"number": number}
-        exchange.reply_cap = await self._reserve(number, need)
+        self.settled.pop(number, None)
+        try:
+            exchange.reply_cap = await self._reserve(number, need)
+        except BaseException:
+            self.settled[number] = {"number": number}  # the row may be there all the same
+            raise
         reply_tokens = exchange.reply_cap or need["output"]
         self.shortened = reply_tokens < need["output"]
-        del self.settled[number]
         began, error = time.monotonic(), None
         try:
             yield
@@ -122,7 +125,7 @@ class Meter:
         step = self._step
         while True:
             try:
-                self._flush(but=number)
+                self._flush()
                 [reply] = step.engine.database.all(
                     SQL["reserve"], **settlement(step.claim, []), number=number, need=to_json(need)
                 )
@@ -138,12 +141,11 @@ class Meter:
                 raise step.postponement("budget")
             await asyncio.sleep(random.uniform(0.5, 1.5) * POLL_SECONDS)
 
-    def _flush(self, but: int | None = None) -> None:
-        if due := [request for number, request in tuple(self.settled.items()) if number != but]:
+    def _flush(self) -> None:
+        if due := [*self.settled.values()]:
             self._step.engine.database.all(SQL["settle"], what=to_json(settlement(self._step.claim, due)))
             for request in due:
-                if self.settled.get(request["number"]) is request:
-                    del self.settled[request["number"]]
+                self.settled.pop(request["number"], None)
 
     def _used(self, exchange: Exchange, error: BaseException | None, reserved: Json) -> Json:
         response, status = exchange.response, error.status_code if isinstance(error, ModelHTTPError) else None

@@ -16,7 +16,9 @@ MILLION = 1_000_000
 def highest_rates(model: Model, prices: Mapping[str, Price]) -> tuple[Decimal, Decimal] | None:
     """The most that one input token and one output token can cost."""
     if price := _own_price(model, prices):
-        return max(price.input, price.cache_read or 0, price.cache_write or 0), price.output
+        return max(
+            rate for rate in (price.input, price.cache_read, price.cache_write) if rate is not None
+        ), price.output
     return _published_rates(model.model_name, model.system, model.base_url)
 
 
@@ -42,9 +44,9 @@ def _published_rates(name: str, system: str, url: str | None) -> tuple[Decimal, 
     def dollars(**tokens: int) -> Decimal | None:
         usage = RequestUsage(details=None, input_tokens=MILLION, **tokens)
         price = best_effort_price(usage, model_name=name, provider_name=system, provider_api_url=url)
-        return price and price.total_price
+        return price.total_price if price else None
 
     plain, with_output = dollars(), dollars(output_tokens=MILLION)
     if plain is None or with_output is None:
         return None
-    return max(plain, dollars(cache_write_tokens=MILLION, cache_write_1h_tokens=MILLION) or 0), with_output - plain
+    return max(plain, dollars(cache_write_tokens=MILLION, cache_write_1h_tokens=MILLION) or plain), with_output - plain
