@@ -53,6 +53,16 @@ def test_the_conversation_sample_continues_a_thread_and_forks_it(app, deploy, mo
     assert [len(deployment.client.messages(run.run_id)) for run in (sample.second, sample.retry)] == [4, 4]
 
 
+def test_the_spending_sample_prints_a_tenants_tokens(app, deploy, monkeypatch, capsys):
+    deployment = deploy(app.support)
+    monkeypatch.setattr(outlast, "Client", lambda: deployment.client, raising=False)
+    with app.support.override(model=TestModel(call_tools=[])):
+        deployment.client.wait(deployment.client.start("support", "hi", tenant="acme").run_id)
+    run_sample("docs/spending.md")
+
+    assert re.match(r"acme test:test \d+", capsys.readouterr().out)
+
+
 def test_the_preset_sample_adds_two_agents(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("support.yaml").write_text(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/presets.md").read_text(), re.S)[1])
