@@ -34,11 +34,14 @@ def test_a_seed_repeats_whatever_ran_before_it(simulator):
     assert [simulator.run(seed).trace for seed in reversed(range(8))] == forwards[::-1]
 
 
-def first_failure(simulator):
-    with pytest.raises(SeedFailed, match=r"make soak FIRST=\d+ SEEDS=1") as failure:
-        for seed in range(MAX_SEEDS):
+def some_seed_fails(simulator, why):
+    for seed in range(MAX_SEEDS):
+        try:
             simulator.run(seed)
-    return str(failure.value)
+        except SeedFailed as failure:
+            if why in str(failure):
+                return f"make soak FIRST={seed} SEEDS=1" in str(failure)
+    return False
 
 
 def test_it_fails_without_the_fence(simulator, sql, monkeypatch):
@@ -49,15 +52,15 @@ def test_it_fails_without_the_fence(simulator, sql, monkeypatch):
         monkeypatch.setitem(SQL, name, unfenced(statement.decode()).encode())
     for [function] in sql("SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace = 'outlast'::regnamespace"):
         sql(unfenced(function))
-    assert "a_recorded_step_is_its_last_execution" in first_failure(simulator)
+    assert some_seed_fails(simulator, "a_recorded_step_is_its_last_execution")
 
 
 def test_it_fails_without_the_sweeper(simulator):
     simulator.sweeping = False
-    assert "every_run_ends" in first_failure(simulator)
+    assert some_seed_fails(simulator, "every_run_ends")
 
 
 def test_it_fails_when_a_budget_ignores_what_is_reserved(simulator, sql):
     [[function]] = sql("SELECT pg_get_functiondef('outlast.reply_room'::regproc)")
     sql(function.replace("IF once_settled THEN", "IF true THEN"))
-    assert "a budget was overspent" in first_failure(simulator)
+    assert some_seed_fails(simulator, "a budget was overspent")

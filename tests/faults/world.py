@@ -5,6 +5,7 @@ Handlers interleave by nesting: one that is paused between two transactions runs
 
 import json
 import random
+import re
 from collections import Counter
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -150,7 +151,7 @@ class World:
                 .submit(api.handle, Services(engine), event, Context())
                 .result()
             )
-            self.trace.append(f"{self.now - START} {path.rpartition('/')[2].partition('_0')[0]} {reply['statusCode']}")
+            self.trace.append(f"{self.now - START} {re.sub('_[0-9a-f]{29}', '', path)} {reply['statusCode']}")
             return reply["statusCode"], json.loads(reply["body"])
         return 0, None
 

@@ -146,7 +146,7 @@ def test_the_chat_example_streams_each_answer_on_one_thread(outlast_deploy, caps
 
 
 def test_the_async_client_has_every_method_of_the_sync_one():
-    assert {name for name in vars(Client) if name[0] != "_"} == {name for name in vars(AsyncClient) if name[0] != "_"}
+    assert {name for name in dir(Client) if name[0] != "_"} == {name for name in vars(AsyncClient) if name[0] != "_"}
 
 
 def test_a_result_is_typed_or_raises_with_the_run(deploy):
