@@ -43,7 +43,7 @@ $(BIN)/uv:
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) --editable '.[local,cdk,otel]' --group dev
+	$(INSTALL) --editable '.[local,cdk,otel,sandbox]' --group dev
 	touch $@
 
 # ministack pins a botocore of its own. Apart, it also shows that a bundle needs nothing from our environment.

@@ -7,6 +7,8 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
+from outlast.agents import firings, schedules
+from outlast.api.store import read_manifest
 from outlast.engine.core import Engine
 from outlast.engine.sweeper import Swept, sweep
 from outlast.metric_names import QUEUE_AGE, STALLED, SWEPT
@@ -14,7 +16,15 @@ from outlast.spend import books
 from outlast.tenants import audit, erasure
 from outlast_functions import runtime, telemetry
 
+
+def _follow_the_manifest(engine: Engine) -> None:
+    if manifest := read_manifest(engine.database):
+        schedules.follow_manifest(engine, manifest)
+        firings.fire_if_due(engine, manifest)
+
+
 UPKEEP = (
+    _follow_the_manifest,
     books.mark_lost,
     books.drop_expired_answers,
     erasure.go_on_erasing,

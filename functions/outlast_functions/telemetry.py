@@ -11,6 +11,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from outlast.engine.rows import Run, StoredEvent
 from outlast.logs import logger
+from outlast.loop.state import LOOP
 from outlast.metric_names import METRIC_OF_EVENT, METRIC_OF_STATUS, NAMESPACE, REDONE
 
 T = TypeVar("T")
@@ -39,7 +40,8 @@ def count(name: str, value: int = 1) -> None:
 
 def observe(run: Run, events: Sequence[StoredEvent]) -> None:
     for event in events:
-        if name := METRIC_OF_STATUS[run.status] if event.type == "run_ended" else METRIC_OF_EVENT.get(event.type):
+        name = METRIC_OF_STATUS[run.status] if event.type == "run_ended" else METRIC_OF_EVENT.get(event.type)
+        if name and run.workflow == LOOP:
             count(name)
         logger.info(event.type, extra={"run_id": run.id, "sequence": event.sequence, "trace_id": run.trace_id})
     if any("attempt" in event.data for event in events):

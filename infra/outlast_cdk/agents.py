@@ -125,6 +125,7 @@ class DurableAgents(Construct):
             storage.grant_use(function)
         storage.grant_upkeep(sweeper)
         queues.grant_sending(api.role, "workflow")
+        queues.grant_scheduling(api.role)  # an agent's first message sets its heartbeat
         for function in (workflow, activity, sweeper):
             queues.grant_waking(function.role)
         grant_bedrock(activity, bedrock_models)

@@ -53,6 +53,9 @@ class Queues(Construct):
     def grant_waking(self, role: iam.Role) -> None:
         """Any task, now or later."""
         self.grant_sending(role, *self.live)
+        self.grant_scheduling(role)
+
+    def grant_scheduling(self, role: iam.Role) -> None:
         schedules = cdk.Stack.of(self).format_arn(service="scheduler", resource=f"schedule/{self.group.ref}/*")
         self._allow(role, "scheduler:CreateSchedule", schedules)
         exempt_wildcard(role, schedules, "Timers are named at run time, within this deployment's group.")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from outlast.bridge.healing import Repair, SelfHealing
     from outlast.client import Client
     from outlast.connection import ApiError
-    from outlast.loop.context import RunInfo, current_call
+    from outlast.loop.context import Delivery, RunInfo, current_call
     from outlast.loop.harness import Harness
     from outlast.loop.policy import Deny, Rules, ToolCall
     from outlast.loop.preset import Preset
@@ -23,6 +23,7 @@ _HOMES = {
     "Approval": "wire",
     "AsyncClient": "async_client",
     "Client": "client",
+    "Delivery": "loop.context",
     "Deny": "loop.policy",
     "Event": "wire",
     "Harness": "loop.harness",
@@ -41,6 +42,7 @@ __all__ = [
     "Approval",
     "AsyncClient",
     "Client",
+    "Delivery",
     "Deny",
     "Event",
     "Harness",

@@ -1,14 +1,19 @@
 """Every activity, and the features that join a step, as the engine's worker sees them."""
 
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from weakref import WeakKeyDictionary
 
+from outlast.agents.consolidation import add_episode, run_as_pass
+from outlast.agents.delivery import deliver, note_what_to_deliver
+from outlast.agents.followups import offer_followups
+from outlast.agents.ops import run_as_op
 from outlast.bridge.warm import WarmMessages
-from outlast.engine.change import Hook
 from outlast.engine.codec import CorruptHistory
 from outlast.engine.core import Engine
 from outlast.engine.worker import Claim, Outcome
+from outlast.engine.workflow import Hook
 from outlast.logs import log_error
 from outlast.loop import notify
 from outlast.loop.call import make_call
@@ -21,56 +26,80 @@ from outlast.loop.step import Feature, Proceed, Step, failure
 from outlast.loop.tracing import step_span
 from outlast.loop.transcript import Transcript, Transcripts
 from outlast.loop.turn import take_turn
+from outlast.loop.worksite import Worksite
+from outlast.memory.tool import offer_memory
 from outlast.spend.cache import reuse_answers
 from outlast.spend.meter import meter_spend, settlement
+from outlast.workspace.mounting import offer_workspace
 
-FEATURES: tuple[Feature, ...] = (meter_spend, reuse_answers, offer_skills, shorten, reset_context)
+# Outermost first. Those that replace the agent come before any that adds to it.
+FEATURES: tuple[Feature, ...] = (
+    meter_spend,
+    run_as_pass,
+    reuse_answers,
+    run_as_op,
+    offer_followups,
+    offer_memory,
+    offer_workspace,
+    note_what_to_deliver,
+    offer_skills,
+    shorten,
+    reset_context,
+)
+# The activities that open no agent.
+ERRANDS: dict[str, Callable[[Worksite, Claim], list[Outcome]]] = {
+    "notify": lambda site, claim: notify.notify(site.engine, site.webhook, claim),
+    "deliver": deliver,
+    "episode": add_episode,
+}
 
 
 class AgentActivities:
     def __init__(self, engine: Engine, harness: Harness, webhook: notify.Webhook | None) -> None:
-        self._engine = engine
-        self._harness = harness
-        self._webhook = webhook
-        self._transcripts = Transcripts(engine)
+        self._site = Worksite(engine, harness, webhook, Runner(), Transcripts(engine))
         self._warm: WeakKeyDictionary[Transcript, WarmMessages] = WeakKeyDictionary()
-        self._runner = Runner()
 
     def perform(self, claim: Claim, revoked: Future[None]) -> list[Outcome]:
         with step_span(claim):
-            return self._perform(claim, revoked)
+            errand = ERRANDS.get(claim.task.type)
+            return errand(self._site, claim) if errand else self._take_step(claim, revoked)
 
-    def _perform(self, claim: Claim, revoked: Future[None]) -> list[Outcome]:
-        run, type = claim.run, claim.task.type
-        if type == "notify":
-            return notify.notify(self._engine, self._webhook, claim)
-        definition = definition_of(self._harness, run.kind)
+    def _take_step(self, claim: Claim, revoked: Future[None]) -> list[Outcome]:
+        run, site = claim.run, self._site
+        definition = definition_of(site.harness, run.kind)
         if definition is None:
             return [_cannot_begin(claim, "unknown_kind", f"The deployed harness has no agent named {run.kind!r}.")]
         try:
-            transcript = self._transcripts.of(run, claim.events)
+            transcript = site.transcripts.of(run, claim.events)
         except CorruptHistory as error:
             log_error("history is corrupt", error, run_id=run.id)
             return [_cannot_begin(claim, "corrupt_history", error)]
         warm = self._warm.setdefault(transcript, WarmMessages())
-        step = Step(claim, self._harness, definition, transcript, warm, self._runner, self._engine)
-        proceed: Proceed = partial(take_turn, step, revoked) if step.is_turn else partial(make_call, step)
+        step = Step(
+            claim, site.harness, definition, transcript, warm, site.runner, site.engine, revoked, site.transcripts
+        )
+        proceed: Proceed = partial(take_turn if step.is_turn else make_call, step)
         for feature in reversed(FEATURES):
             proceed = partial(feature, step, proceed)
-        return proceed()
+        outcomes = proceed()
+        if step.our_failure:
+            raise step.our_failure
+        if step.facts:
+            outcomes[0].data["facts"] = step.facts
+        return outcomes
 
     def timeout(self, type: str) -> float:
-        harness = self._harness
+        harness = self._site.harness
         if type == "model":
             return harness.model_timeout + harness.policy_timeout
-        return harness.tool_timeout if type == "tool" else 3 * notify.TIMEOUT_SECONDS
+        return harness.tool_timeout if type == "tool" else max(harness.hook_timeout, 3 * notify.TIMEOUT_SECONDS)
 
     @property
     def must_retire(self) -> bool:
-        return self._runner.is_stuck
+        return self._site.runner.is_stuck
 
     def close(self) -> None:
-        self._runner.close()
+        self._site.runner.close()
 
 
 def _cannot_begin(claim: Claim, code: str, cause: BaseException | str) -> Outcome:

@@ -63,6 +63,13 @@ class AsyncClient:
     budgets, set_budget = _iterate(Client.budgets), _call(Client.set_budget)
     limits, set_limits = _iterate(Client.limits), _call(Client.set_limits)
     erase_run, erase_tenant, erasure = _call(Client.erase_run), _call(Client.erase_tenant), _call(Client.erasure)
+    send, control, receipt = _call(Client.send), _call(Client.control), _call(Client.receipt)
+    agent, agents, wait_for_agent = _call(Client.agent), _iterate(Client.agents), _call(Client.wait_for_agent)
+    agent_messages, erase_agent = _call(Client.agent_messages), _call(Client.erase_agent)
+    memory, forget, episodes = _call(Client.memory), _call(Client.forget), _iterate(Client.episodes)
+    start_pass, consolidate = _call(Client.start_pass), _call(Client.consolidate)
+    consolidations, schedules, tick = _iterate(Client.consolidations), _iterate(Client.schedules), _call(Client.tick)
+    files, read_file = _iterate(Client.files), _call(Client.read_file)
     events, stream = _iterate(Client.events), _iterate(Client.stream)
 
     async def close(self) -> None:

@@ -1,23 +1,21 @@
 """A client of the HTTP API."""
 
 import secrets
-import time
-from collections.abc import Iterator, Sequence
+from base64 import b64decode
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
 from pydantic_core import to_jsonable_python
 
 from outlast.administration import Administration
-from outlast.connection import run_path
+from outlast.connection import MAX_WAIT_SECONDS, Input, run_path, waits_within
+from outlast.named_agents import NamedAgents
 from outlast.wire import Approval, Event, EventPage, EventsLink, Run, RunSummary, Status, Steered
-
-Input = str | Sequence[object]  # or a list of text and Pydantic AI's files, such as `BinaryContent`
-
-MAX_WAIT_SECONDS = 25
+from outlast.wire.agents import File, FileContent
 
 
-class Client(Administration):
+class Client(Administration, NamedAgents):
     """`url`, `api_key` and `authorizer` default to `OUTLAST_URL`, `OUTLAST_API_KEY` and `OUTLAST_AUTHORIZER`.
 
     `authorizer` gets requests past one in API Gateway: a JWT, or "iam" to sign them with your AWS credentials.
@@ -52,14 +50,11 @@ class Client(Administration):
 
     def wait(self, run_id: str, timeout: float | None = None) -> Run:
         """The run, once it has ended or is suspended. Raises `TimeoutError` after `timeout` seconds."""
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        while True:
-            wait = max(0, min(MAX_WAIT_SECONDS, deadline - time.monotonic()))
+        for wait in waits_within(timeout):
             run = Run(**self._request("GET", run_path(run_id), params={"wait": wait}))
             if run.status != "running":
                 return run
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"Run {run_id} is still running after {timeout} s.")
+        raise TimeoutError(f"Run {run_id} is still running after {timeout} s.")
 
     def cancel(self, run_id: str) -> Run:
         return Run(**self._request("POST", run_path(run_id) + "/cancel"))
@@ -85,6 +80,13 @@ class Client(Administration):
     def export_state(self, run_id: str) -> dict[str, Any]:
         """JSON to pass as `state` to `start`, in this deployment or another."""
         return dict(self._request("GET", run_path(run_id) + "/state"))
+
+    def files(self, run_id: str) -> Iterator[File]:
+        """Those in the run's workspace."""
+        return (File(**file) for file in self._pages(run_path(run_id) + "/files"))
+
+    def read_file(self, run_id: str, path: str) -> bytes:
+        return b64decode(FileContent(**self._request("GET", run_path(run_id) + "/file", params={"path": path})).base64)
 
     def events(self, run_id: str, *, after: int = 0, wait: float = 0) -> Iterator[Event]:
         """The events after number `after`. If there are none yet, waits up to `wait` seconds for one."""

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
 from typing import Any, Self
 from urllib.parse import quote
@@ -13,6 +13,9 @@ import httpx2
 DEFAULT_URL = "http://127.0.0.1:8787"
 RETRY_PAUSES = (0.2, 1, 3)
 RETRY_STATUSES = (429, 502, 503, 504)
+MAX_WAIT_SECONDS = 25
+
+Input = str | Sequence[object]  # or a list of text and Pydantic AI's files, such as `BinaryContent`
 
 
 class ApiError(Exception):
@@ -86,6 +89,15 @@ class Connection:
             raise error
         time.sleep(pauses[0])
         return self._request(method, path, pauses[1:], **options)
+
+
+def waits_within(timeout: float | None) -> Iterator[float]:
+    """How long each request may wait. There is always one."""
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    while True:
+        yield max(0, min(MAX_WAIT_SECONDS, deadline - time.monotonic()))
+        if time.monotonic() >= deadline:
+            return
 
 
 def run_path(run_id: str) -> str:

@@ -1,5 +1,9 @@
 """Put the parts together."""
 
+from typing import Any
+
+from outlast.agents.flow import NAMED_AGENT
+from outlast.agents.segments import DELIVERY, with_segments
 from outlast.aws.clients import Clients
 from outlast.aws.kms import KmsMasterKey
 from outlast.aws.rds import conninfo_from
@@ -15,10 +19,13 @@ from outlast.engine.keyring import Keyring
 from outlast.engine.ports import Blobs, MasterKey, Queues, Schedules
 from outlast.engine.sealing import LocalMasterKey
 from outlast.engine.waking import Waker
-from outlast.loop.flow import AGENT_LOOP
+from outlast.engine.workflow import Workflow
+from outlast.loop import flow
+from outlast.loop.state import LOOP, STATE
 from outlast.settings import Settings
 
-WORKFLOWS = {AGENT_LOOP.name: AGENT_LOOP}
+_LOOP = Workflow(LOOP, STATE, with_segments(flow.decide), flow.is_suspended, ("usage", "steers", "facts", "prepared"))
+WORKFLOWS: dict[str, Workflow[Any]] = {workflow.name: workflow for workflow in (_LOOP, NAMED_AGENT, DELIVERY)}
 
 
 def assemble(database: Database, queues: Queues, schedules: Schedules, blobs: Blobs, master: MasterKey) -> Engine:

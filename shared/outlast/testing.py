@@ -1,10 +1,8 @@
 """A pytest plugin: `outlast_deploy(harness)` gives a whole deployment inside the test's process."""
 
 import secrets
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -18,13 +16,11 @@ if TYPE_CHECKING:  # pytest loads this module in every project that has Outlast,
 def outlast_postgres() -> Iterator[str]:
     """The connection string of a Postgres in which tests may create databases. Override it to use your own."""
     from outlast.local.errors import require_local_extra
-    from outlast.local.postgres import EmbeddedPostgres
+    from outlast.local.postgres import temporary_postgres
 
     require_local_extra()
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o711)  # Postgres may be another user
-        with EmbeddedPostgres(Path(folder) / "postgres", durable=False).running() as url:
-            yield url
+    with temporary_postgres() as url:
+        yield url
 
 
 @pytest.fixture

@@ -80,7 +80,7 @@ def check_all(engine, journal):
     journals = defaultdict(list)
     for entry in journal:
         journals[entry["tag"]].append(entry)
-    found = runs.newest(engine, tenant=None, kind=None, status=None, before=None, limit=len(journals) + 1)
+    found = runs.newest(engine, "loop", len(journals) + 1, kind="planned")
     started = sorted(entry["run_id"] for entry in journal if entry["what"] == "started")
     require(sorted(run.id for run in found) == started, "each start makes exactly one run")
     the_budget_holds(engine.database)

@@ -100,9 +100,15 @@ class FaultyCloud:
         self._may_fail("S3 get failed")
         return self.blobs[key]
 
-    def delete_all(self, owner):
+    def delete_all(self, folder, but=None):
         self._may_fail("S3 delete failed")
-        return len([self.blobs.pop(key) for key in list(self.blobs) if key.startswith(owner)])
+        return len(
+            [
+                self.blobs.pop(key)
+                for key in list(self.blobs)
+                if key.startswith(f"{folder}/") and key != f"{folder}/{but}"
+            ]
+        )
 
     def wrap(self, owner, key):
         self._may_fail("KMS failed")

@@ -104,7 +104,7 @@ def a_run_that_is_erased(world, tag):
 
     def erase(run_id, yields):
         def answered(status, report):
-            require(status == 202 and report["runs"] == 1, report)
+            require(status == 202 and report["runs_deleted"] == 1, report)
             world.journal.append({"what": "erased", "tag": tag, "run_id": run_id})
             world.counts["run erased"] += 1
 

@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from outlast.local.postgres import EmbeddedPostgres
+from outlast.local.postgres import temporary_postgres
 from tests.faults import kills
 from tests.faults.simulator import Simulator
 
@@ -27,11 +27,7 @@ def simulate(share, seeds):
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, [cores[share % len(cores)]])
     counts = Counter()
-    with (
-        scratch() as folder,
-        EmbeddedPostgres(folder / "postgres", durable=False).running() as url,
-        closing(Simulator(url)) as simulator,
-    ):
+    with temporary_postgres() as url, closing(Simulator(url)) as simulator:
         for seed in seeds:
             counts += simulator.run(seed).counts
     return counts

@@ -39,7 +39,7 @@ def test_roles_allow_nothing_more_than_their_function_does(template):
         return {action.partition(":")[0] for action, _ in template().grants(name)} - {"logs", "ec2", "secretsmanager"}
 
     assert {name: services(name) for name in HANDLERS} == {
-        "api": {"sqs", "s3", "kms"},
+        "api": {"sqs", "scheduler", "iam", "s3", "kms"},
         "workflow": {"sqs", "scheduler", "iam"},
         "activity": {"sqs", "scheduler", "iam", "s3", "kms", "bedrock"},
         "sweeper": {"sqs", "scheduler", "iam", "s3", "kms"},

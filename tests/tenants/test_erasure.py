@@ -28,7 +28,7 @@ def test_an_erased_run_is_gone_from_every_route_and_then_from_the_bucket(deploy,
     client.messages(id)  # so that the api is warm
     report = client.erase_run(id)
 
-    assert (report.status, report.runs, report.events, report.by) == ("erased", 1, 4, "first")
+    assert (report.status, report.runs_deleted, report.events_scrubbed, report.by) == ("erased", 1, 4, "first")
     for attempt in (
         *(client.get, client.messages, client.export_state, client.cancel, client.events_link),
         lambda id: list(client.events(id)),
@@ -42,9 +42,9 @@ def test_an_erased_run_is_gone_from_every_route_and_then_from_the_bucket(deploy,
     assert client.erase_run(id) == report
 
     deployment.advance(timedelta(minutes=21))
-    assert (client.erasure(report.id).status, client.erasure(report.id).blobs) == ("swept", 2)
+    assert (client.erasure(report.id).status, client.erasure(report.id).blobs_deleted) == ("swept", 2)
     assert {key.partition("/")[0] for key in deployment._cloud.blobs} == {other.run_id}
-    assert (rows_naming(sql, id), shop.ran) == (["audit", "erasures", "ledger"], [])
+    assert (rows_naming(sql, id), shop.ran) == (["audit", "erasures"], [])
     assert LARGE not in str(client.messages(run(deployment, thread_id="t").run_id))
 
 
@@ -64,7 +64,7 @@ def test_a_worker_that_is_still_running_cannot_bring_it_back(deploy, sql, step, 
     assert deployment._cloud.blobs  # written after the first sweep, under a key that is stored nowhere
     deployment.advance(timedelta(minutes=21))
     assert (deployment._cloud.blobs, len(script.requests)) == ({}, 1)
-    assert rows_naming(sql, started.run_id) == ["audit", "erasures", "ledger"]
+    assert rows_naming(sql, started.run_id) == ["audit", "erasures"]
 
 
 def test_copies_are_reported_or_erased_too(deploy):
@@ -76,7 +76,7 @@ def test_copies_are_reported_or_erased_too(deploy):
     assert client.erase_run(second.run_id).copies == [third.run_id, fork.run_id]
     assert len(client.messages(third.run_id)) == 6
     report = client.erase_run(first.run_id, copies=True)
-    assert (report.runs, report.copies, [each.run_id for each in client.runs()]) == (3, [], [unrelated.run_id])
+    assert (report.runs_deleted, report.copies, [each.run_id for each in client.runs()]) == (3, [], [unrelated.run_id])
 
 
 def test_a_tenant_is_shut_out_at_once_and_erased_in_batches_even_if_a_sweep_dies(deploy, sql, monkeypatch):
@@ -92,7 +92,7 @@ def test_a_tenant_is_shut_out_at_once_and_erased_in_batches_even_if_a_sweep_dies
     open_run = acme.start("support", LARGE)
     report = client.erase_tenant("acme")
 
-    assert (report.status, report.runs, report.api_keys) == ("erasing", 2, 1)
+    assert (report.status, report.runs_deleted, report.api_keys_deleted) == ("erasing", 2, 1)
     assert open_run.run_id not in [each.run_id for each in client.runs()]
     with pytest.raises(ApiError, match="unknown or was revoked"):
         acme.start("support", "hi")
@@ -108,7 +108,12 @@ def test_a_tenant_is_shut_out_at_once_and_erased_in_batches_even_if_a_sweep_dies
         deployment.advance(timedelta(minutes=21))
 
     report = client.erasure(report.id)
-    assert (report.status, report.runs, report.cache_entries, report.blobs) == ("swept", 5, 4, 1)
+    assert (report.status, report.runs_deleted, report.cache_entries_deleted, report.blobs_deleted) == (
+        "swept",
+        5,
+        4,
+        1,
+    )
     assert rows_naming(sql, "acme") == ["audit", "erasures"]
     assert [(total.tenant, total.requests) for total in client.usage(["tenant"])] == [("other", 1), (None, 4)]
     assert [each.run_id for each in client.runs()] == [kept.run_id]

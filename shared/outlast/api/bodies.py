@@ -11,8 +11,10 @@ from pydantic_core import from_json
 from outlast.api.content import ClientToolsets, Input
 from outlast.api.problems import Problem
 from outlast.engine.workflow import Json
+from outlast.loop.heartbeat import Heartbeat
 from outlast.loop.limits import Amount, Count, Positive, UsageBounds, WaitSeconds
 from outlast.wire import Period, Role, RunState
+from outlast.wire.agents import Control, Urgency
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
 MAX_SIGNAL_BYTES = 256 * 1024
@@ -20,6 +22,7 @@ MAX_DEPTH = 64
 
 # Ids and names reach SQL and logs, so they are plain.
 PLAIN = r"^[A-Za-z0-9._:@+-]{1,128}$"
+SCOPE = r"^[A-Za-z0-9._:/@+-]{1,300}$"
 Plain = Annotated[str, Field(pattern=PLAIN)]
 
 
@@ -56,6 +59,10 @@ class StartRun(_RunSettings):
     guidance: dict[str, str] | None = Field(None, description="Tool descriptions. The agent must allow `system`.")
     toolset_instructions: bool | None = None
     client_toolsets: ClientToolsets | None = None
+    memory_scope: str | None = Field(
+        None, pattern=SCOPE, description="Turns memory on. Any of the tenant's runs may name it."
+    )
+    workspace: bool | None = Field(None, description="Give it one although the agent has none.")
 
     @model_validator(mode="after")
     def _has_one_past(self) -> Self:
@@ -110,6 +117,37 @@ class Signal(_Body):
         if self.decision:
             return self.model_dump(exclude_none=True, exclude=None if self.reason else {"reason"})
         return {self.name: getattr(self, self.name)}
+
+
+class SendMessage(_Body):
+    input: Input
+    id: Plain | None = Field(None, description="A repeat of an id changes nothing.")
+    urgency: Urgency = "queue"
+    tenant: Plain | None = Field(None, description="Ignored when the key has a tenant.")
+    context: Json | None = Field(None, description="For the agent's `deps` factory.")
+    stream: bool | None = None
+
+    @model_validator(mode="after")
+    def _can_be_told_apart(self) -> Self:
+        if self.urgency == "steer" and not self.id:
+            raise ValueError("a `steer` needs an `id`")
+        return self
+
+
+class SendControl(_Body):
+    op: Control
+    id: Plain | None = Field(None, description="A repeat of an id changes nothing.")
+    tenant: Plain | None = Field(None, description="Ignored when the key has a tenant.")
+    reason: str | None = Field(None, max_length=2000, description="With `pause` only.")
+    heartbeat: Literal["profile", "off"] | Heartbeat | None = Field(None, description="With `set_heartbeat` only.")
+
+    @model_validator(mode="after")
+    def _fields_fit_together(self) -> Self:
+        if (self.heartbeat is None) == (self.op == "set_heartbeat"):
+            raise ValueError("`heartbeat` must come with `set_heartbeat`, and with nothing else")
+        if self.reason and self.op != "pause":
+            raise ValueError("`reason` comes only with `pause`")
+        return self
 
 
 class CreateKey(_Body):

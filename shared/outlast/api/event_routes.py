@@ -1,6 +1,5 @@
 """Follow a run: its events and its live text, as JSON or as server-sent events, in replies that end."""
 
-import hashlib
 import hmac
 from datetime import datetime, timedelta
 from typing import Annotated
@@ -30,7 +29,7 @@ def list_events(
     run_id: str, after: Position = 0, cursor: Cursor = None, wait: Wait = 0, last_event_id: LastEventId = None
 ) -> Reply:
     """Read a run's events, waiting for one if there is none yet"""
-    request.run(run_id)
+    request.any_run(run_id)
     if "text/event-stream" in request.event.headers.get("accept", ""):
         return _as_stream(run_id, last_event_id or cursor or f"{after}.0.0.0", wait)
     # Whoever follows live text is also the one to act when the run is suspended.
@@ -67,8 +66,7 @@ def stream_by_link(
 
 
 def _token(run: Run, expires: int) -> str:
-    secret = request.services.transcripts.of(run).task["salt"]
-    return f"{expires}.{hmac.new(secret.encode(), f'events {expires}'.encode(), hashlib.sha256).hexdigest()}"
+    return f"{expires}.{request.engine.codec.digest(f'events {run.id} {expires}').hex()}"
 
 
 def _now() -> datetime:

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 from typing import Annotated, TypeVar
 
 from aws_lambda_powertools.event_handler.openapi.params import Query
 from pydantic_core import to_json
 
 from outlast.api.bodies import PLAIN
+from outlast.api.problems import Problem
 from outlast.engine.database import Database, Row
 
 T = TypeVar("T")
@@ -22,6 +24,9 @@ Wait = Annotated[
 ]
 Position = Annotated[int, Query(ge=0, le=999_999_999)]
 Offset = Annotated[int, Query(ge=0, le=2**62)]
+Time = Annotated[
+    datetime | None, Query(description="A date, a time or epoch milliseconds. UTC unless it says otherwise.")
+]
 Name = Annotated[str | None, Query(pattern=PLAIN)]
 
 
@@ -52,3 +57,10 @@ def poll(read: Callable[[], T], done: Callable[[T], bool], seconds: float) -> T:
         time.sleep(min(pause, left))
         pause = min(pause * 1.5, 0.5)
     return value
+
+
+def in_utc(time: datetime) -> datetime:
+    try:
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except OverflowError:
+        raise Problem(422, "invalid_request", f"{time} is out of range.") from None

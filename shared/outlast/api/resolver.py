@@ -16,20 +16,23 @@ from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEventV2
 from pydantic import BaseModel
 
 from outlast.api import store
-from outlast.api.bodies import MAX_BODY_BYTES, PLAIN, parse_json, read_body
+from outlast.api.bodies import MAX_BODY_BYTES, parse_json, read_body
 from outlast.api.problems import Problem, invalid
 from outlast.engine import runs
 from outlast.engine.change import NoSuchRun
+from outlast.engine.codec import owner_of
 from outlast.engine.core import Engine
 from outlast.engine.keyring import Erased
 from outlast.engine.rows import Run
 from outlast.engine.workflow import Json
 from outlast.logs import log_error
+from outlast.loop.state import LOOP
 from outlast.loop.transcript import Transcripts
 from outlast.wire import Key, ProblemDetails, Role
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
+_IN_A_PATH = r"[A-Za-z0-9._:@+-]{1,200}"
 ROLES: tuple[Role, ...] = get_args(Role)  # each may do all that those before it may
 
 
@@ -59,9 +62,14 @@ class _Request(threading.local):
         return self.key.tenant or named
 
     def run(self, run_id: str) -> Run:
+        return self.any_run(run_id, LOOP)
+
+    def any_run(self, run_id: str, workflow: str | None = None) -> Run:
         """Another tenant's run looks exactly like one that does not exist."""
         run = runs.find(self.engine, run_id)
-        if run is None or self.key.tenant not in (None, run.tenant):
+        if ":" in run_id and not runs.find(self.engine, owner_of(run_id)):  # its erasure has not yet reached it
+            run = None
+        if run is None or self.key.tenant not in (None, run.tenant) or workflow not in (None, run.workflow):
             raise Problem(404, "run_not_found", f"There is no run {run_id}.")
         return run
 
@@ -141,7 +149,7 @@ class Resolver(APIGatewayHttpResolver):
             request.key = _authenticate(guard.role)
         if guard.all_tenants and request.key.tenant:
             raise Problem(403, "tenant_key", "This needs a key that belongs to no tenant.")
-        if not all(re.fullmatch(PLAIN, id) for id in ids.values()):
+        if not all(re.fullmatch(_IN_A_PATH, id) for id in ids.values()):
             raise Problem(404, "not_found", "The path holds something that is not an id.")
         event = request.event.raw_event
         body = read_body(event, guard.max_body)

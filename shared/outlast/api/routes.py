@@ -7,18 +7,23 @@ from aws_lambda_powertools.event_handler.openapi.models import HTTPBearer
 
 from outlast import wire
 from outlast.api import (  # noqa: F401
+    agent_routes,
     approval_routes,
+    erasure_routes,
     event_routes,
+    file_routes,
     key_routes,
     link_routes,
+    memory_routes,
     run_routes,
+    schedule_routes,
     spend_routes,
     starting,
-    store,
     tenant_routes,
 )
-from outlast.api.problems import Problem, Reply, reply
-from outlast.api.resolver import app, request
+from outlast.api.admission import manifest
+from outlast.api.problems import Reply, reply
+from outlast.api.resolver import app
 
 __all__ = ["app"]
 
@@ -26,8 +31,7 @@ __all__ = ["app"]
 @app.endpoint("GET /v1/health", None, wire.Health)
 def health() -> Reply:
     """200 when the database answers and a manifest is published"""
-    if store.read_manifest(request.engine.database) is None:
-        raise Problem(503, "not_deployed", "No manifest has been published yet.")
+    manifest()
     return reply(wire.Health())
 
 

@@ -8,10 +8,11 @@ from pydantic_core import to_json
 from outlast import wire
 from outlast.api import views
 from outlast.api.bodies import MAX_BODY_BYTES, Steer
-from outlast.api.paging import Limit, Name, Position, Wait, fitting, poll
+from outlast.api.paging import Limit, Name, Offset, Position, Wait, poll
 from outlast.api.problems import Problem, Reply, reply
 from outlast.api.resolver import app, request
 from outlast.engine import runs
+from outlast.loop.state import LOOP
 
 
 @app.endpoint("GET /v1/runs", "reader", wire.RunPage)
@@ -20,21 +21,22 @@ def list_runs(
     status: Annotated[wire.Status | None, Query()] = None,
     tenant: Name = None,
     thread_id: Name = None,
-    cursor: Name = None,
+    cursor: Offset = 0,
     limit: Limit = 50,
 ) -> Reply:
     """List runs, newest first"""
     found = runs.newest(
         request.engine,
+        LOOP,
+        limit + 1,
         tenant=request.tenant(tenant),
         kind=kind,
         status=status,
         thread_id=thread_id,
-        before=cursor,
-        limit=limit + 1,
+        before=cursor or None,
     )
     page = [wire.RunSummary(**views.summary(run)) for run in found[:limit]]
-    return reply(wire.RunPage(runs=page, next_cursor=page[-1].run_id if len(found) > limit else None))
+    return reply(wire.RunPage(runs=page, next_cursor=str(found[limit - 1].number) if len(found) > limit else None))
 
 
 @app.endpoint("GET /v1/runs/<run_id>", "reader", wire.Run)
@@ -55,9 +57,7 @@ def list_messages(
     if new:
         earlier = len(transcript.task.get("earlier", ()))
         messages = messages[next((i for i, m in enumerate(messages) if m.get("run_id") == run.id), earlier) :]
-    page = fitting(messages[cursor : cursor + limit])
-    end = cursor + len(page)
-    return reply(wire.MessagePage(messages=page, next_cursor=str(end) if end < len(messages) else None))
+    return reply(views.message_page(messages, cursor, limit))
 
 
 @app.endpoint("GET /v1/runs/<run_id>/state", "reader", wire.RunState)

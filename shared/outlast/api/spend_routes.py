@@ -1,14 +1,14 @@
 """Read what was spent, and set budgets."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated
 
 from aws_lambda_powertools.event_handler.openapi.params import Query
 
 from outlast import wire
 from outlast.api.bodies import SetBudget
-from outlast.api.paging import Limit, Name, Offset, page_at
-from outlast.api.problems import Problem, Reply, reply
+from outlast.api.paging import Limit, Name, Offset, Time, in_utc, page_at
+from outlast.api.problems import Reply, reply
 from outlast.api.resolver import app, request
 from outlast.engine.database import Session
 from outlast.engine.workflow import Json
@@ -16,7 +16,6 @@ from outlast.spend.books import SQL
 from outlast.tenants import audit
 
 ModelId = Annotated[str | None, Query(pattern=r"^[A-Za-z0-9._:/@+-]{1,256}$")]
-Time = Annotated[datetime | None, Query(description="A date or a time. UTC unless it says otherwise.")]
 Grouping = Annotated[str, Query(pattern=r"^((tenant|kind|model|day)(,|$)){0,4}$", description="Empty for one total.")]
 
 
@@ -78,12 +77,5 @@ def set_budget(budget: SetBudget) -> Reply:
 def _filters(
     tenant: str | None, kind: str | None, model: str | None, run_id: str | None, *times: datetime | None
 ) -> Json:
-    since, until = (time and _in_utc(time) for time in times)
+    since, until = (time and in_utc(time) for time in times)
     return dict(tenant=request.tenant(tenant), kind=kind, model=model, run_id=run_id, since=since, until=until)  # noqa: C408
-
-
-def _in_utc(time: datetime) -> datetime:
-    try:
-        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-    except OverflowError:
-        raise Problem(422, "invalid_request", f"{time} is out of range.") from None

@@ -10,22 +10,31 @@ from aws_lambda_powertools.event_handler.openapi.params import Header
 from pydantic import BaseModel
 
 from outlast import wire
-from outlast.api import store, views
+from outlast.api import views
+from outlast.api.admission import admit, kind_named
 from outlast.api.bodies import ForkRun, StartRun
 from outlast.api.problems import Problem, Reply, reply
 from outlast.api.resolver import app, request
 from outlast.engine import runs
-from outlast.engine.database import Session
 from outlast.engine.rows import Run
 from outlast.engine.runs import NewRun, ThreadMovedOn
 from outlast.engine.workflow import Json
-from outlast.loop.flow import AGENT_LOOP
 from outlast.loop.limits import Limits, Widens
 from outlast.loop.manifest import Kind
+from outlast.loop.state import LOOP
 from outlast.loop.transcript import NoSuchTurn, before_turn
-from outlast.tenants.sql import SQL
 
-_INHERITED = ("system", "session", "context", "metadata", "skills", "guidance", "toolset_instructions", "client_tools")
+_INHERITED = (
+    "system",
+    "session",
+    "context",
+    "metadata",
+    "skills",
+    "guidance",
+    "toolset_instructions",
+    "client_tools",
+    "workspace",
+)
 _NEEDS = {
     "system": "allow_system",
     "guidance": "allow_system",
@@ -41,13 +50,15 @@ def start_run(task: StartRun, idempotency_key: IdempotencyKey = None) -> Reply:
     tenant = request.tenant(task.tenant)
 
     def plan() -> NewRun:
-        payload = task.model_dump(include={"input", "history", "stream", *_INHERITED}, exclude_none=True)
+        payload = task.model_dump(
+            include={"input", "history", "stream", "memory_scope", *_INHERITED}, exclude_none=True
+        )
         thread_id = task.thread_id or (task.state.thread_id if task.state else None)
         if task.state:
             payload["history"] = task.state.messages
         if task.client_toolsets is not None:
             payload["client_tools"] = [tool.model_dump() for toolset in task.client_toolsets for tool in toolset]
-        kind = _kind(task.kind)
+        kind = kind_named(task.kind)
         _check_choices(kind, payload)
         if last := thread_id and runs.last_of_thread(request.engine, tenant, thread_id):
             _check_it_can_follow(last, task)
@@ -59,7 +70,7 @@ def start_run(task: StartRun, idempotency_key: IdempotencyKey = None) -> Reply:
             payload["make_input"] = kind.has_input_factory and not payload.get("history")
         new = _new_run(task.kind, kind, tenant, thread_id, _narrowing(task), payload)
         if last:
-            new.thread_position, new.source = last.thread_position + 1, last.id
+            new.thread_position, new.source = (last.thread_position or 0) + 1, last.id
         return new
 
     return _start_once(plan, tenant, idempotency_key, task)
@@ -80,7 +91,9 @@ def fork_run(run_id: str, fork: ForkRun, idempotency_key: IdempotencyKey = None)
         # Trying a fix must not turn a run that could not write into one that can.
         inherited = {"read_only": True} if transcript.limits.get("read_only") else {}
         payload |= {"input": fork.input, "earlier": earlier, "stream": fork.stream}
-        _check_choices(kind := _kind(source.kind), payload)
+        _check_choices(kind := kind_named(source.kind), payload)
+        if kind.stores_memory and "memory_scope" in transcript.task:
+            payload["memory_scope"] = transcript.task["memory_scope"]
         new = _new_run(source.kind, kind, source.tenant, fork.thread_id, inherited | _narrowing(fork), payload)
         new.data["forked_from"] = {"run_id": source.id, "turn": fork.turn}
         new.source = source.id
@@ -97,23 +110,12 @@ def _start_once(
         key, digest = _hash([tenant, idempotency_key]), _hash([*path, body.model_dump(mode="json", exclude_none=True)])
         run = runs.find_by_request(engine, key)
     try:
-        run = run or runs.start(engine, plan(), key, digest, partial(_admit, tenant))
+        run = run or runs.start(engine, plan(), key, digest, partial(admit, tenant, 0))
     except ThreadMovedOn:
         raise Problem(409, "thread_taken", "Another run has taken this place on the thread.") from None
     if run.request_digest != digest:
         raise Problem(422, "idempotency_key_reused", "This Idempotency-Key was used with another body.")
     return reply(views.whole(engine, run), 201)
-
-
-def _admit(tenant: str | None, session: Session) -> None:
-    if not (refusal := tenant and session.one(SQL["admit"], tenant=tenant)):
-        return
-    if refusal["reason"] == "erasing":
-        raise Problem(409, "tenant_being_erased", f"The tenant {tenant} is being erased.")
-    detail = f"The tenant {tenant} is at its limit: `{refusal['reason']}` is {refusal['most']}."
-    raise Problem(
-        429, f"too_many_{'runs' if refusal['reason'] == 'open_runs' else 'starts'}", detail, refusal["seconds"]
-    )
 
 
 def _hash(value: object) -> bytes:
@@ -125,6 +127,8 @@ def _narrowing(body: BaseModel) -> Json:
 
 
 def _check_it_can_follow(last: Run, task: StartRun) -> None:
+    if last.workflow != LOOP:
+        raise Problem(409, "thread_busy", "This thread is a named agent's. Send the agent a message.")
     if task.kind != last.kind:
         raise Problem(422, "other_kind", f"This thread belongs to the agent {last.kind!r}.")
     if task.history:
@@ -138,19 +142,12 @@ def _following(last: Run, messages: list[Json]) -> Json:
     return {"earlier": messages} | ({"earlier_at": replied_at.isoformat()} if replied_at else {})
 
 
-def _kind(name: str) -> Kind:
-    manifest = store.read_manifest(request.engine.database)
-    kinds = manifest.kinds if manifest else {}
-    if not (kind := kinds.get(name)):
-        known = ", ".join(sorted(kinds)) or "none"
-        raise Problem(422, "unknown_kind", f"There is no agent of kind {name[:64]!r}. Deployed: {known}.")
-    return kind
-
-
 def _check_choices(kind: Kind, payload: Json) -> None:
     for field, option in _NEEDS.items():
         if (payload.get(field) or (field == "client_tools" and field in payload)) and not getattr(kind, option):
             raise Problem(422, "not_allowed", f"`{field}` needs `harness.add(..., {option}=True)` for this agent.")
+    if "memory_scope" in payload and not kind.stores_memory:
+        raise Problem(422, "no_memory_store", "`memory_scope` needs `harness.add(..., memory=True)` for this agent.")
     if unknown := set(payload.get("skills", ())) - set(kind.skills):
         raise Problem(422, "unknown_skill", f"This agent has no skill named {min(unknown)!r}.")
 
@@ -163,4 +160,4 @@ def _new_run(
     except Widens as error:
         raise Problem(422, "widens_profile", f"{error}.") from None
     data = {"limits": limits, "by": request.key.id, "tenant_declared": tenant != request.key.tenant}
-    return NewRun(AGENT_LOOP.name, name, tenant, data, payload | {"salt": secrets.token_hex(16)}, thread_id)
+    return NewRun(LOOP, name, tenant, data, payload | {"salt": secrets.token_hex(16)}, thread_id)

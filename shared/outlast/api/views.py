@@ -8,6 +8,7 @@ from outlast.engine.rows import Run, StoredEvent
 from outlast.engine.workflow import Json
 from outlast.loop.approvals import as_approval
 from outlast.loop.state import APPROVAL, RESULT
+from outlast.loop.transcript import reply_text
 
 MAX_LISTED_APPROVALS = 500
 _LOST = {"code": "worker_lost", "message": "The worker was lost in every attempt at a model call."}
@@ -21,16 +22,17 @@ _SHOWN = {
     "turn_failed": ("failure",),
     "tool_failed": ("failure",),
 }
-_INTERNAL = ("digest", "room", "calls", "final", "request", "reply_at", "forecast")
+_INTERNAL = ("digest", "room", "calls", "final", "request", "reply_at", "forecast", "facts")
 
 
 def summary(run: Run) -> Json:
     state = run.state or {}
-    usage = state.get("usage", {})
+    usage, facts = state.get("usage", {}), state.get("facts", {})
     return {
         "run_id": run.id,
         "thread_id": run.thread_id,
         "trace_id": run.trace_id,
+        "parent_run_id": run.parent,
         "kind": run.kind,
         "tenant": run.tenant,
         "status": run.status,
@@ -41,6 +43,8 @@ def summary(run: Run) -> Json:
         "rounds": state.get("rounds", 0),
         "resets": state.get("resets", 0),
         "tool_calls": state.get("tool_calls", 0),
+        "followup_dropped": bool(facts.get("booking") and run.ended_at and run.status != "completed"),
+        "workspace": facts.get("workspace"),
         "stalled": run.stalled_at is not None,
         "created_at": run.created_at,
         "ended_at": run.ended_at,
@@ -48,23 +52,30 @@ def summary(run: Run) -> Json:
 
 
 def whole(engine: Engine, run: Run) -> wire.Run:
-    result = (history.payload_of(engine, run.id, run.result) if run.result else None) or {}
-
-    def waiting(type: str) -> list[wire.Approval]:
-        if run.ended_at:
-            return []
-        return approvals(
-            engine,
-            waits.oldest_open(engine, type, tenant=None, run_id=run.id, after=("", 0), limit=MAX_LISTED_APPROVALS),
-        )
-
-    return wire.Run(
-        **summary(run),
-        output=result.get("output"),
-        failure=result.get("failure", _LOST) if run.status == "failed" else None,
-        approvals=waiting(APPROVAL),
-        deferred=waiting(RESULT),
+    result = history.result_of(engine, run)
+    cause = failure(result) if run.status == "failed" else None
+    return wire.Run.model_validate(
+        summary(run) | waiting(engine, run) | {"output": result.get("output"), "failure": cause}
     )
+
+
+def failure(result: Json) -> Json:
+    cause: Json = result.get("failure", _LOST)
+    return cause
+
+
+def waiting(engine: Engine, run: Run) -> Json:
+    def open_waits(type: str) -> list[waits.Wait]:
+        return waits.oldest_open(engine, type, tenant=None, run_id=run.id, after=("", 0), limit=MAX_LISTED_APPROVALS)
+
+    types = {"approvals": APPROVAL, "deferred": RESULT}
+    return {name: [] if run.ended_at else approvals(engine, open_waits(type)) for name, type in types.items()}
+
+
+def message_page(messages: list[Json], cursor: int, limit: int) -> wire.MessagePage:
+    page = fitting(messages[cursor : cursor + limit])
+    end = cursor + len(page)
+    return wire.MessagePage(messages=page, next_cursor=str(end) if end < len(messages) else None)
 
 
 def approvals(engine: Engine, open_waits: list[waits.Wait]) -> list[wire.Approval]:
@@ -72,22 +83,11 @@ def approvals(engine: Engine, open_waits: list[waits.Wait]) -> list[wire.Approva
 
 
 def event(engine: Engine, run: Run, stored: StoredEvent, cursor: str) -> wire.Event:
-    fields = {name: value for name, value in stored.data.items() if name not in _INTERNAL}
+    fields: Json = {name: value for name, value in stored.data.items() if name not in _INTERNAL}
     if stored.payload and (shown := _SHOWN.get(stored.type)):
         payload = engine.codec.decode(run.id, stored.payload)
         fields |= {name: payload[name] for name in shown if name in payload}
     if stored.payload and "reply_at" in stored.data:
-        entry = engine.codec.decode(run.id, stored.payload)
-        replies = entry["messages"][stored.data["reply_at"] - entry["keep"] :][:1]
-        fields["text"] = "".join(
-            part["content"] for reply in replies for part in reply["parts"] if part["part_kind"] == "text"
-        )
-    return wire.Event(
-        run_id=run.id,
-        thread_id=run.thread_id,
-        sequence=stored.sequence,
-        type=stored.type,
-        at=stored.at,
-        cursor=cursor,
-        **fields,
-    )
+        fields["text"] = reply_text(stored, engine.codec.decode(run.id, stored.payload))
+    own: Json = {"run_id": run.id, "thread_id": run.thread_id, "sequence": stored.sequence, "type": stored.type}
+    return wire.Event(**fields | own, at=stored.at, cursor=cursor)

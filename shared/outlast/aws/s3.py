@@ -16,12 +16,12 @@ class S3Blobs:
         except s3.exceptions.NoSuchKey:
             raise KeyError(key) from None
 
-    def delete_all(self, owner: str) -> int:
+    def delete_all(self, folder: str, but: str | None = None) -> int:
         s3, deleted = self._clients.s3, 0
-        for page in s3.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=f"{owner}/"):
-            if found := page.get("Contents"):
+        for page in s3.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=f"{folder}/"):
+            if found := [o for o in page.get("Contents", ()) if o["Key"] != f"{folder}/{but}"]:
                 reply = s3.delete_objects(Bucket=self._bucket, Delete={"Objects": [{"Key": o["Key"]} for o in found]})
                 if reply.get("Errors"):
-                    raise OSError(f"S3 kept {len(reply['Errors'])} objects of {owner}")
+                    raise OSError(f"S3 kept {len(reply['Errors'])} objects of {folder}")
                 deleted += len(found)
         return deleted

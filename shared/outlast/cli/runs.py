@@ -30,26 +30,27 @@ def run(
     state: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="From `outlast runs export`.")] = None,
     context: Annotated[str | None, typer.Option(help="A JSON object for the agent's deps factory.")] = None,
     tenant: str | None = None,
+    memory_scope: Annotated[str | None, typer.Option(help="Turn memory on, with this scope's entries.")] = None,
     read_only: ReadOnly = False,
     stream: Stream = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a run, follow it, and ask at each approval."""
-    client, content = Client(), _content(input, attach)
+    client, content = Client(), content_of(input, attach)
     settings: dict[str, Any] = {"context": context and json_object(context), "read_only": read_only or None}
-    settings["state"] = state and json_object(state.read_bytes())
+    settings |= {"state": state and json_object(state.read_bytes()), "memory_scope": memory_scope}
     follow(
         client,
-        client.start(kind, content, thread_id=thread, tenant=tenant, stream=_streams(stream, as_json), **settings),
+        client.start(kind, content, thread_id=thread, tenant=tenant, stream=streams(stream, as_json), **settings),
         as_json,
     )
 
 
-def _streams(asked: bool | None, as_json: bool) -> bool:
+def streams(asked: bool | None, as_json: bool) -> bool:
     return not as_json and (sys.stdout.isatty() if asked is None else asked)
 
 
-def _content(text: str | None, files: list[Path] | None) -> Any:
+def content_of(text: str | None, files: list[Path] | None) -> Any:
     return [*filter(None, [text]), *map(_attachment, files)] if files else text
 
 
@@ -118,6 +119,17 @@ def messages(run_id: str, as_json: AsJson = False) -> None:
 
 
 @app.command()
+def files(run_id: str, path: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False) -> None:
+    """List the files in a run's workspace, or write one out."""
+    if path is None:
+        say_table(Client().files(run_id), as_json, "PATH BYTES", lambda file: (file.path, file.size))
+    elif sys.stdout.isatty():
+        say(Client().read_file(run_id, path).decode(errors="replace"))
+    else:
+        sys.stdout.buffer.write(Client().read_file(run_id, path))
+
+
+@app.command()
 def export(run_id: str) -> None:
     """Print a run's conversation as JSON, for `outlast run --state`."""
     say_json(Client().export_state(run_id))
@@ -128,7 +140,7 @@ def steer(
     run_id: str, input: str, attach: Attachments = None, input_id: str | None = None, as_json: AsJson = False
 ) -> None:
     """Add to what the user has said, before the run's next model call."""
-    input_id = Client().steer(run_id, _content(input, attach), input_id)
+    input_id = Client().steer(run_id, content_of(input, attach), input_id)
     say_one(Steered(run_id=run_id, input_id=input_id), as_json, f"Recorded as {input_id}.")
 
 
@@ -158,7 +170,7 @@ def fork(
     client = Client()
     follow(
         client,
-        client.fork(run_id, input, turn=turn, stream=_streams(stream, as_json), read_only=read_only or None),
+        client.fork(run_id, input, turn=turn, stream=streams(stream, as_json), read_only=read_only or None),
         as_json,
     )
 

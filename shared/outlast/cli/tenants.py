@@ -55,21 +55,21 @@ def erase_run(
     as_json: AsJson = False,
 ) -> None:
     """Erase a run, whether or not it has ended."""
-    _confirm(yes, f"the run {run_id}" + " and its copies" * copies)
-    _report(Client().erase_run(run_id, copies=copies), as_json)
+    confirm_erasing(yes, f"the run {run_id}" + " and its copies" * copies)
+    say_report(Client().erase_run(run_id, copies=copies), as_json)
 
 
 @erase.command("tenant")
 def erase_tenant(tenant: str, yes: Yes = False, as_json: AsJson = False) -> None:
     """Erase a tenant's runs, keys, budgets and limits."""
-    _confirm(yes, f"every run and key of {tenant}")
-    _report(Client().erase_tenant(tenant), as_json)
+    confirm_erasing(yes, f"every run and key of {tenant}")
+    say_report(Client().erase_tenant(tenant), as_json)
 
 
 @erase.command()
 def report(erasure_id: str, as_json: AsJson = False) -> None:
     """Show how far an erasure has got."""
-    _report(Client().erasure(erasure_id), as_json)
+    say_report(Client().erasure(erasure_id), as_json)
 
 
 def audit(
@@ -87,13 +87,13 @@ def audit(
     )
 
 
-def _confirm(yes: bool, what: str) -> None:
+def confirm_erasing(yes: bool, what: str) -> None:
     if not yes:
         typer.confirm(visible(f"Erase {what}? It cannot be undone."), abort=True, err=True)
 
 
-def _report(erasure: Erasure, as_json: bool) -> None:
-    counts = erasure.model_dump(include={"runs", "events", "cache_entries", "blobs", "api_keys"})
+def say_report(erasure: Erasure, as_json: bool) -> None:
+    counts = {name: value for name, value in erasure if isinstance(value, int) and value}
     lines = [f"{erasure.id} is {erasure.status}.", *(f"  {name}: {count}" for name, count in counts.items())]
     lines += [f"{copy} holds a copy of the conversation, and was left." for copy in erasure.copies]
     say_one(erasure, as_json, "\n".join(lines))

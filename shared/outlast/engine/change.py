@@ -1,12 +1,13 @@
 """Every change to a run: gathered in memory, then saved by one statement that checks that the run is as it was."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, assert_never
 
 from outlast.engine.database import Database, Session
-from outlast.engine.rows import DECIDE, TIMER, Run, StoredEvent, Task
+from outlast.engine.rows import DECIDE, MAIL, TIMER, Run, StoredEvent, Task
 from outlast.engine.sql import SQL, to_json
 from outlast.engine.waking import Wake
 from outlast.engine.workflow import (
@@ -14,11 +15,15 @@ from outlast.engine.workflow import (
     Command,
     End,
     Event,
+    Hook,
     Json,
     OpenWait,
     Queue,
     Record,
+    Send,
+    SetTimer,
     StartActivity,
+    StartChild,
     Workflow,
 )
 
@@ -29,14 +34,6 @@ class NoSuchRun(LookupError):
 
 class Refused(Exception):
     """Nothing was saved: the run has changed since it was read, or the task to finish is no longer ours."""
-
-
-@dataclass(frozen=True)
-class Hook:
-    """A feature's SQL, run as `outlast.<function>(<argument>)` in the same commit as a change."""
-
-    function: str
-    argument: Json
 
 
 @dataclass
@@ -54,11 +51,15 @@ class NewTask:
 class Change:
     """Times in it are relative, since only the database knows when it is saved."""
 
-    def __init__(self, run: Run) -> None:
-        self._before, self.run = run, replace(run)
+    def __init__(self, run: Run, workflows: Mapping[str, Workflow[Any]]) -> None:
+        self._before, self.run, self._workflows = run, replace(run), workflows
         self.events: list[StoredEvent] = []
         self.tasks: list[NewTask] = []
         self._more: Json = {}  # the optional parts of `outlast.save_run`
+
+    @property
+    def _has_ended(self) -> bool:
+        return bool(self.run.ended_at) or "ended_by" in self._more
 
     def append(self, type: str, data: Json, payload: bytes | None = None) -> int:
         run = self.run
@@ -69,19 +70,20 @@ class Change:
         return event.sequence
 
     def call(self, hooks: Iterable[Hook]) -> None:
-        self._more.setdefault("hooks", []).extend(map(vars, hooks))
+        for hook in hooks:
+            self._add("hooks", {"function": hook.function, "argument": {"run_id": self.run.id, **hook.argument}})
 
     def finish(self, task: Task) -> None:
         self._more["finish"] = {"name": task.name, "attempt": task.attempt}
 
-    def decide(self, workflows: Mapping[str, Workflow[Any]]) -> None:
+    def decide(self) -> None:
         """Fold the events that are new to the run's state, and carry out what the workflow commands."""
         run, events = self.run, [*self._undecided(), *self.events]
-        if not events or run.ended_at:
+        if not events or self._has_ended:
             return
-        workflow = workflows[run.workflow]
+        workflow = self._workflows[run.workflow]
         state, commands = workflow.fold(run.state, events)
-        run.state = workflow.state.dump_python(state, mode="json", exclude_defaults=True)
+        run.state = workflow.dump(state)
         run.status = "suspended" if workflow.is_suspended(state) else "running"
         for command in commands:
             self._carry_out(command)
@@ -103,6 +105,8 @@ class Change:
         run, before, ended = self.run, self._before, "ended_by" in self._more
         if not (self.events or self._more or run.decided > before.decided):
             return []
+        if run.parent and run.status != before.status:
+            self._report(run.parent, ended)
         if run.decided < run.sequence and not ended:
             self.tasks.append(NewTask(DECIDE, DECIDE, "workflow", {}, 0, 0))
         change = {
@@ -124,7 +128,29 @@ class Change:
         self.events = [replace(event, at=now) for event in self.events]
         run.ended_at = now if ended else run.ended_at
         waking = (task for task in self.tasks if task.name in row["added"] and not task.holder)
-        return [Wake(run.id, t.name, t.queue, now + timedelta(seconds=t.delay), now, run.tenant) for t in waking]
+        ours = [Wake(run.id, t.name, t.queue, now + timedelta(seconds=t.delay), now, run.tenant) for t in waking]
+        return ours + [Wake(other, name, "workflow", now, now, run.tenant) for other, name in row["elsewhere"]]
+
+    def _add(self, part: str, item: object) -> None:
+        self._more.setdefault(part, []).append(item)
+
+    def _send(self, to: str, type: str, data: Json) -> None:
+        name = f"mail:{self.run.id}:{self.run.sequence:010}:{len(self._more.get('mail', ())):04}"  # sorts as sent
+        self._add("mail", {"run_id": to, "name": name, "input": {"type": type, "data": data}})
+
+    def _report(self, parent: str, ended: bool) -> None:
+        run = self.run
+        report: Json = {"child": run.id.rpartition(":")[2], "status": run.status}
+        if ended:
+            reported = self._workflows[run.workflow].reported
+            report |= {"stop": run.stop} | {name: v for name, v in (run.state or {}).items() if name in reported}
+        self._send(parent, "child_changed", report)
+
+    def _start(self, child: StartChild) -> None:
+        first = StoredEvent(1, "run_started", child.data, self.run.created_at, None)
+        id = f"{self.run.id}:{child.name}"
+        self._add("children", vars(child) | {"id": id, "digest": first.chain(b"").hex()})
+        self.append("child_started", {"child": child.name})
 
     def _undecided(self) -> list[Event]:
         if self._before.decided < self._before.sequence:
@@ -137,11 +163,22 @@ class Change:
                 self.tasks.append(NewTask(name, type, queue, input, max_attempts, delay))
             case OpenWait(signal, type, request, timeout):
                 wait = {"signal": signal, "request": request, "timeout": timeout}
-                self._more.setdefault("waits", []).append(wait | {"type": type})
+                self._add("waits", wait | {"type": type})
                 self.tasks.append(NewTask(signal, TIMER, "workflow", {}, 0, timeout))
                 self.append("wait_opened", wait)
             case Record(type, data):
                 self.append(type, data)
+            case StartChild():
+                self._start(command)
+            case Send(to, type, data):
+                self._send(self.run.id + to if to.startswith(":") else to, type, data)
+            case SetTimer(type, delay):
+                self._add("drop", name := f"timer:{type}")
+                self.tasks = [task for task in self.tasks if task.name != name]
+                if delay is not None:
+                    self.tasks.append(NewTask(name, MAIL, "workflow", {"type": type, "data": {}}, 0, delay))
+            case Hook():
+                self.call([command])
             case End():
                 self.end(command)
             case _:
@@ -151,21 +188,43 @@ class Change:
 class LockedChange(Change):
     """Made in a transaction that holds the run's lock, so it can read more, and nothing can get in its way."""
 
-    def __init__(self, session: Session, run_id: str) -> None:
+    def __init__(self, session: Session, run_id: str, workflows: Mapping[str, Workflow[Any]]) -> None:
         row = session.one(SQL["lock_run"], run_id=run_id)
         if row is None:
             raise NoSuchRun(run_id)
-        super().__init__(Run.of(row))
+        super().__init__(Run.of(row), workflows)
         self.session = session
         self.now: datetime = row["now"]
 
-    def is_ending(self, workflows: Mapping[str, Workflow[Any]]) -> bool:
+    def is_ending(self) -> bool:
         """Whether it has ended, or will when its recorded events are decided on."""
         run = self.run
         if run.ended_at or run.stalled_at:
             return run.ended_at is not None
-        _, commands = workflows[run.workflow].fold(run.state, self._undecided())
+        _, commands = self._workflows[run.workflow].fold(run.state, self._undecided())
         return any(isinstance(command, End) for command in commands)
+
+    def receive(self) -> None:
+        """Take in the mail and the timers that are due. Each event gains the `time`, since a workflow has no clock."""
+        for task in self.session.all(SQL["due_mail"], run_id=self.run.id, now=self.now):
+            self._add("drop", task["name"])
+            type, data = task["input"]["type"], task["input"]["data"]
+            if type == "cancel_requested":
+                self.cancel(data["by"])
+            elif not self._has_ended:
+                self.append(type, data | {"time": self.now.timestamp()})
+
+    def cancel(self, by: str, payload: bytes | None = None) -> None:
+        if self._has_ended:
+            return
+        run = self.run
+        if run.parent:  # which should learn all that was recorded; but a cancel must work where deciding does not
+            with suppress(Exception):
+                workflow = self._workflows[run.workflow]
+                state, _ = workflow.fold(run.state, [*self._undecided(), *self.events])
+                run.state, run.decided = workflow.dump(state), run.sequence
+        self.append("cancel_requested", {"by": by}, payload)
+        self.end(End("cancelled"))
 
     def finish(self, task: Task) -> None:
         """Checked now as well as at the save, so that no workflow is asked about a fenced worker's result."""

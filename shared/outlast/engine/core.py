@@ -32,7 +32,7 @@ class Engine:
         def work(session: Session) -> tuple[Change, T, list[Wake]]:
             if before:
                 before(session)
-            change = LockedChange(session, run_id)
+            change = LockedChange(session, run_id, self.workflows)
             return change, edit(change), change.save(session)
 
         change, result, wakes = self.database.transaction(work)

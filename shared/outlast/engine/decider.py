@@ -1,4 +1,4 @@
-"""Workflow tasks: fire a timer, and decide on a run's new events. Each is one transaction, with no lease."""
+"""Workflow tasks: fire a timer, take in mail, and decide on new events. Each is one transaction, with no lease."""
 
 from contextlib import suppress
 
@@ -6,7 +6,7 @@ import psycopg
 
 from outlast.engine.change import LockedChange, NoSuchRun
 from outlast.engine.core import Engine
-from outlast.engine.rows import DECIDE, TIMER
+from outlast.engine.rows import DECIDE, MAIL, TIMER
 from outlast.engine.sql import SQL
 from outlast.engine.waking import Wake
 from outlast.engine.workflow import FORMAT_VERSION
@@ -24,8 +24,10 @@ def run_workflow_task(engine: Engine, run_id: str, name: str) -> None:
             return [Wake(run_id, name, "workflow", task["due_at"], locked.now, locked.run.tenant)]
         if task["type"] == TIMER:
             locked.close_wait(name, "wait_expired", {})
-        else:
-            _decide(engine, locked)
+            return []
+        if task["type"] == MAIL:
+            locked.receive()
+        _decide(locked)
         return []
 
     with suppress(NoSuchRun):
@@ -41,9 +43,9 @@ class _DecideFailed(Exception):
     pass
 
 
-def _decide(engine: Engine, locked: LockedChange) -> None:
+def _decide(locked: LockedChange) -> None:
     try:
-        locked.decide(engine.workflows)
+        locked.decide()
     except psycopg.OperationalError:
         raise  # the database's trouble, not this run's
     except Exception as error:
@@ -52,6 +54,7 @@ def _decide(engine: Engine, locked: LockedChange) -> None:
 
 def _count_failure(locked: LockedChange) -> list[Wake]:
     """Try again soon; after a few failures mark the run stalled and try hourly."""
+    locked.receive()
     rows = locked.session.all(
         SQL["count_decide_failure"], run_id=locked.run.id, name=DECIDE, stall_after=FAILURES_BEFORE_STALL
     )

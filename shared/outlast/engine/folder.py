@@ -25,8 +25,10 @@ class FolderBlobs:
         except FileNotFoundError:
             raise KeyError(key) from None
 
-    def delete_all(self, owner: str) -> int:
-        files = list((folder := self._root / owner).glob("*"))
-        if folder.exists():
-            shutil.rmtree(folder)
+    def delete_all(self, folder: str, but: str | None = None) -> int:
+        files = [path for path in (self._root / folder).rglob("*") if path.is_file() and path.name != but]
+        for path in files:
+            path.unlink(missing_ok=True)
+        if not but:
+            shutil.rmtree(self._root / folder, ignore_errors=True)
         return len(files)

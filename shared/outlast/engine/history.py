@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from outlast.engine.codec import CorruptHistory
 from outlast.engine.core import Engine
+from outlast.engine.keyring import Erased
 from outlast.engine.rows import Run, StoredEvent
 from outlast.engine.sql import SQL
+from outlast.engine.workflow import Json
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,21 @@ def read_verified(engine: Engine, run: Run, position: Position, latest: Sequence
     for event in events:
         digest = event.chain(digest)
     if digest != run.digest:
-        raise CorruptHistory(f"an event after number {position.sequence} is missing or was altered")
+        raise _broken(engine, run.id, f"an event after number {position.sequence} is missing or was altered")
     return events
 
 
-def payload_of(engine: Engine, run_id: str, sequence: int) -> Any:
+def event_at(engine: Engine, run_id: str, sequence: int) -> tuple[StoredEvent, Json]:
+    """With its payload, which is empty if it has none."""
     for event in read(engine, run_id, sequence - 1, sequence):
-        return engine.codec.decode(run_id, event.payload) if event.payload else None
-    raise CorruptHistory(f"event {sequence} is missing")
+        return event, engine.codec.decode(run_id, event.payload) if event.payload else {}
+    raise _broken(engine, run_id, f"event {sequence} is missing")
+
+
+def result_of(engine: Engine, run: Run) -> Json:
+    """Its `output` or its `failure`, if it has either."""
+    return event_at(engine, run.id, run.result)[1] if run.result else {}
+
+
+def _broken(engine: Engine, run_id: str, how: str) -> Exception:
+    return CorruptHistory(how) if engine.database.one(SQL["find_run"], run_id=run_id) else Erased(run_id)

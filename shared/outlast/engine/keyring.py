@@ -10,6 +10,7 @@ from outlast.logs import log_error
 
 WARM_KEYS = 1024
 DEPLOYMENT = "deployment"  # owns the one key that belongs to no run
+KEYED_LATE = "schedule"  # begins the id of a run whose starter cannot make keys; it gets one at first use
 
 
 class Erased(LookupError):
@@ -29,9 +30,9 @@ class Keyring:
         if key := self._warm.get(owner):
             return key
         row = self._database.one(SQL["find_key"], owner=owner)
-        if row is None and owner == DEPLOYMENT:
-            self._database.all(SQL["insert_key"], **self._wrap(owner, secrets.token_bytes(32)))
-            return self.of(owner)  # another process may have made it first
+        if row is None and owner.startswith((DEPLOYMENT, KEYED_LATE)):
+            self._database.all(SQL["insert_late_key"], **self._wrap(owner, secrets.token_bytes(32)))
+            row = self._database.one(SQL["find_key"], owner=owner)  # another process may have made it first
         if row is None:
             raise Erased(owner)
         return self._keep(owner, self.master.unwrap(owner, row["wrapped"]))

@@ -35,8 +35,8 @@ class Blobs(Protocol):
     def get(self, key: str) -> bytes:
         """Raises `KeyError` if there is no such blob."""
 
-    def delete_all(self, owner: str) -> int:
-        """Those whose keys begin with `owner/`. Returns how many there were."""
+    def delete_all(self, folder: str, but: str | None = None) -> int:
+        """Those whose keys begin with `folder/`, except one that ends in `/<but>`. Returns how many went."""
 
 
 class MasterKey(Protocol):

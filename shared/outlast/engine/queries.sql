@@ -26,6 +26,11 @@ SELECT id FROM outlast.runs WHERE id = %(run_id)s FOR KEY SHARE
 INSERT INTO outlast.data_keys (owner, wrapped, master) VALUES (%(owner)s, %(wrapped)s, %(master)s)
 ON CONFLICT DO NOTHING
 
+-- name: insert_late_key
+INSERT INTO outlast.data_keys (owner, wrapped, master) SELECT %(owner)s, %(wrapped)s, %(master)s
+WHERE %(owner)s = 'deployment' OR EXISTS (SELECT FROM outlast.runs WHERE id = %(owner)s FOR KEY SHARE)
+ON CONFLICT DO NOTHING
+
 -- name: find_key
 SELECT wrapped FROM outlast.data_keys WHERE owner = %(owner)s
 
@@ -47,17 +52,18 @@ SELECT r.* FROM outlast.runs r WHERE request_key = %(request_key)s
 
 -- name: last_of_thread
 SELECT r.* FROM outlast.runs r
-WHERE thread_id = %(thread_id)s AND coalesce(tenant, '') = coalesce(%(tenant)s, '')
+WHERE thread_id = %(thread_id)s AND coalesce(tenant, '') = coalesce(%(tenant)s, '') AND thread_position IS NOT NULL
 ORDER BY thread_position DESC LIMIT 1
 
 -- name: newest_runs
 SELECT r.* FROM outlast.runs r
-WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
+WHERE workflow = %(workflow)s
+  AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
   AND (%(kind)s::text IS NULL OR kind = %(kind)s)
   AND (%(thread_id)s::text IS NULL OR thread_id = %(thread_id)s)
   AND (%(status)s::text IS NULL OR status = %(status)s)
-  AND (%(before)s::text IS NULL OR id < %(before)s)
-ORDER BY id DESC LIMIT %(limit)s
+  AND (%(before)s::bigint IS NULL OR number < %(before)s)
+ORDER BY number DESC LIMIT %(limit)s
 
 -- name: save_run
 SELECT * FROM outlast.save_run(%(change)s, %(was)s, %(now)s, %(payloads)b)
@@ -93,6 +99,9 @@ ORDER BY run_id, request LIMIT %(limit)s
 
 -- name: find_task
 SELECT type, due_at FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND queue = 'workflow'
+
+-- name: due_mail
+SELECT name, input FROM outlast.tasks WHERE run_id = %(run_id)s AND type = 'mail' AND due_at <= %(now)s ORDER BY name
 
 -- name: count_decide_failure
 WITH task AS (

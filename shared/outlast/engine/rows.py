@@ -9,7 +9,8 @@ from outlast.engine.database import Row
 from outlast.engine.sql import to_json
 from outlast.engine.workflow import Event, Json
 
-DECIDE, TIMER = "decide", "timer"
+# The workflow queue's tasks: to decide, to end a wait at its deadline, and to take in an event from elsewhere.
+DECIDE, TIMER, MAIL = "decide", "timer", "mail"
 
 
 @dataclass
@@ -27,7 +28,9 @@ class Run(_Table):
     kind: str
     tenant: str | None
     thread_id: str
-    thread_position: int
+    thread_position: int | None
+    parent: str | None
+    number: int
     version: int
     status: str
     stop: str | None

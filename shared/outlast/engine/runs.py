@@ -3,16 +3,16 @@
 import secrets
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from outlast.engine import previews
 from outlast.engine.change import LockedChange, NoSuchRun
 from outlast.engine.core import Engine
-from outlast.engine.database import Session
+from outlast.engine.database import Row, Session
 from outlast.engine.keyring import Erased
 from outlast.engine.rows import Run
 from outlast.engine.sql import SQL
-from outlast.engine.workflow import FORMAT_VERSION, End, Json
+from outlast.engine.workflow import FORMAT_VERSION, Json
 from outlast.logs import log_error
 
 
@@ -25,8 +25,8 @@ class NewRun:
     workflow: str
     kind: str
     tenant: str | None
-    data: Json
-    payload: Json
+    data: Json = field(default_factory=dict)
+    payload: Json = field(default_factory=dict)
     thread_id: str | None = None
     thread_position: int = 0
     source: str | None = None  # the run that its payload was copied from
@@ -45,17 +45,12 @@ def start(
     admit: Callable[[Session], None] = lambda session: None,
 ) -> Run:
     """Starts with the same `request_key` give the same run. `admit` sees a new run inserted, and may raise."""
-    run_id, thread_id = new_id("run"), new.thread_id or new_id("thread")
+    run_id = new_id("run")
     key = engine.codec.keyring.create(run_id)
     payload = engine.codec.encode(run_id, new.payload)
-    row = {**vars(new), "run_id": run_id, "thread_id": thread_id, "version": FORMAT_VERSION}
-    row |= {"request_key": request_key, "request_digest": request_digest}
 
-    def insert(session: Session) -> None:
-        if new.source and not session.one(SQL["keep_run"], run_id=new.source):
-            raise Erased(new.source)
-        if session.one(SQL["insert_run"], **row):
-            session.all(SQL["insert_key"], **key)
+    def insert_and_admit(session: Session) -> None:
+        if insert(session, run_id, new, key, request_key, request_digest):
             admit(session)
 
     def begin(locked: LockedChange) -> Run:
@@ -64,11 +59,29 @@ def start(
         return locked.run
 
     try:
-        return engine.change(run_id, begin, before=insert)
+        return engine.change(run_id, begin, before=insert_and_admit)
     except NoSuchRun:  # another start got in first
         if first := request_key and find_by_request(engine, request_key):
             return first
         raise ThreadMovedOn from None
+
+
+def insert(
+    session: Session,
+    run_id: str,
+    new: NewRun,
+    key: Row | None,
+    request_key: bytes | None = None,
+    request_digest: bytes | None = None,
+) -> bool:
+    """The row alone, with no event yet. False if another run has its request key or its place on the thread."""
+    if new.source and not session.one(SQL["keep_run"], run_id=new.source):
+        raise Erased(new.source)
+    row = vars(new) | {"run_id": run_id, "thread_id": new.thread_id or new_id("thread"), "version": FORMAT_VERSION}
+    inserted = session.one(SQL["insert_run"], **row, request_key=request_key, request_digest=request_digest)
+    if inserted and key:
+        session.all(SQL["insert_key"], **key)
+    return bool(inserted)
 
 
 def find(engine: Engine, run_id: str) -> Run | None:
@@ -88,17 +101,17 @@ def last_of_thread(engine: Engine, tenant: str | None, thread_id: str) -> Run | 
 
 def newest(
     engine: Engine,
-    *,
-    tenant: str | None,
-    kind: str | None,
-    status: str | None,
-    before: str | None,
+    workflow: str,
     limit: int,
+    *,
+    tenant: str | None = None,
+    kind: str | None = None,
+    status: str | None = None,
     thread_id: str | None = None,
+    before: int | None = None,
 ) -> list[Run]:
-    rows = engine.database.all(
-        SQL["newest_runs"], tenant=tenant, kind=kind, status=status, thread_id=thread_id, before=before, limit=limit
-    )
+    filters = {"tenant": tenant, "kind": kind, "status": status, "thread_id": thread_id, "before": before}
+    rows = engine.database.all(SQL["newest_runs"], workflow=workflow, limit=limit, **filters)
     return [Run.of(row) for row in rows]
 
 
@@ -109,7 +122,7 @@ def post(engine: Engine, run_id: str, type: str, id: str, data: Json, payload: J
     def append(locked: LockedChange) -> bool:
         if locked.session.one(SQL["find_posted"], run_id=run_id, type=type, id=id):
             return True
-        if locked.is_ending(engine.workflows):
+        if locked.is_ending():
             return False
         locked.append(type, {"id": id, **data}, encoded)
         return True
@@ -127,11 +140,9 @@ def cancel(engine: Engine, run: Run, by: str) -> Run:
         payload = None
 
     def end(locked: LockedChange) -> Run:
-        if not locked.run.ended_at:
-            # Their task may have been recorded meanwhile.
-            current = locked.session.one(SQL["read_previews"], run_id=run.id, after=[0], through=run.sequence, limit=1)
-            locked.append("cancel_requested", {"by": by}, payload if current else None)
-            locked.end(End("cancelled"))
+        # Their task may have been recorded meanwhile.
+        current = locked.session.one(SQL["read_previews"], run_id=run.id, after=[0], through=run.sequence, limit=1)
+        locked.cancel(by, payload if current else None)
         return locked.run
 
     return engine.change(run.id, end)

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from outlast.engine.change import Hook, LockedChange
+from outlast.engine.change import LockedChange
 from outlast.engine.core import Engine
 from outlast.engine.sql import SQL
-from outlast.engine.workflow import Json
+from outlast.engine.workflow import Hook, Json
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 
 import psycopg
 
-from outlast.engine.change import Change, Hook, NoSuchRun, Refused
+from outlast.engine.change import Change, NoSuchRun, Refused
 from outlast.engine.core import Engine
 from outlast.engine.database import Row
 from outlast.engine.keyring import Erased
@@ -19,7 +19,7 @@ from outlast.engine.lease import Renewer
 from outlast.engine.rows import Run, StoredEvent, Task
 from outlast.engine.sql import SQL
 from outlast.engine.waking import Wake
-from outlast.engine.workflow import FORMAT_VERSION, Json
+from outlast.engine.workflow import FORMAT_VERSION, Hook, Json
 from outlast.logs import log_error, logger
 
 T = TypeVar("T")
@@ -114,13 +114,13 @@ class Worker:
                 change.append(outcome.type, outcome.data | attempt, payload)
                 change.call(outcome.hooks)
             if chain and change.run.version <= FORMAT_VERSION:
-                change.decide(engine.workflows)
+                change.decide()
                 self._claim_next(change, task.holder, seconds_left)
             return change
 
         def commit(chain: bool) -> Change:
             with suppress(Refused):  # most often nothing has happened to the run since the claim
-                engine.commit(change := record(Change(claim.run), chain))
+                engine.commit(change := record(Change(claim.run, engine.workflows), chain))
                 return change
             return engine.change(task.run_id, lambda locked: record(locked, chain))
 

@@ -54,13 +54,52 @@ class Record:
 
 
 @dataclass(frozen=True)
+class StartChild:
+    """Start the run `<this run's id>:<name>`, under the same data key. `child_changed` comes back with each status.
+
+    It is cancelled when this run ends. One that is `detached` neither reports nor is cancelled.
+    """
+
+    name: str
+    workflow: str
+    data: Json
+    kind: str | None = None  # this run's
+    detached: bool = False
+
+
+@dataclass(frozen=True)
+class Send:
+    """Give another run an event, unless it has ended. One run's events reach another in order, and once."""
+
+    to: str  # a run's id, or `:<name>` for a child
+    type: str
+    data: Json
+
+
+@dataclass(frozen=True)
+class SetTimer:
+    """An event of this type comes back, in place of any that was set before. `None` only cancels."""
+
+    type: str
+    delay: float | None
+
+
+@dataclass(frozen=True)
+class Hook:
+    """A feature's SQL, run as `outlast.<function>(<argument>)` in the same commit. The argument gains `run_id`."""
+
+    function: str
+    argument: Json
+
+
+@dataclass(frozen=True)
 class End:
     status: Literal["completed", "stopped", "failed", "cancelled"]
     stop: str | None = None
     result: int | None = None  # the event whose payload is the output or the failure
 
 
-Command: TypeAlias = StartActivity | OpenWait | Record | End
+Command: TypeAlias = StartActivity | OpenWait | Record | StartChild | Send | SetTimer | Hook | End
 
 
 @dataclass(frozen=True)
@@ -68,7 +107,8 @@ class Workflow(Generic[State]):
     name: str
     state: TypeAdapter[State]
     decide: Callable[[State | None, Event], tuple[State, Sequence[Command]]]
-    is_suspended: Callable[[State], bool]
+    is_suspended: Callable[[State], bool] = lambda state: False
+    reported: tuple[str, ...] = ()  # the fields of its state that a parent learns at its end
 
     def fold(self, stored: Json | None, events: Sequence[Event]) -> tuple[State, list[Command]]:
         """Decide on each event in turn, as far as the run's end."""
@@ -81,3 +121,7 @@ class Workflow(Generic[State]):
                 break
         assert state is not None, "a run has at least its first event"
         return state, commands
+
+    def dump(self, state: State) -> Json:
+        stored: Json = self.state.dump_python(state, mode="json", exclude_defaults=True)
+        return stored

@@ -9,11 +9,14 @@ from typing import Literal
 import httpx2
 
 from outlast.activities import AgentActivities
+from outlast.agents.firings import next_firing
+from outlast.agents.schedules import follow_manifest
 from outlast.api.resolver import Services
 from outlast.api.store import generate_key
 from outlast.client import Client
 from outlast.engine.core import Engine
 from outlast.engine.database import Database
+from outlast.engine.migrate import migrate as migrate_schema
 from outlast.engine.ports import Message
 from outlast.engine.worker import Claim, Outcome, Worker
 from outlast.local.clock import StoppedClock
@@ -25,6 +28,7 @@ from outlast_functions import activity, api, migrate, sweeper, workflow
 
 URL = "http://outlast.test"
 LEASE_SECONDS = 30
+_NEXT_SWEEP = b"SELECT least((SELECT min(sweep_at) FROM outlast.tasks), (SELECT min(sweep_at) FROM outlast.prefixes))"
 
 
 class _Crash(Exception):
@@ -67,8 +71,9 @@ class Deployment:
         self._api_lock = threading.Lock()
         self._worker: tuple[Worker, _Activities] | None = None
         self.api_key = generate_key()
-        self.redeploy(harness)
+        migrate_schema(self._engine.database)
         self._clock = StoppedClock(self._engine.database)
+        self.redeploy(harness)
         self.transport = httpx2.MockTransport(self._serve)
         self.client = Client(URL, self.api_key, transport=self.transport)
 
@@ -80,9 +85,11 @@ class Deployment:
         """Replace the code, as `cdk deploy` does. Runs in flight carry on with it."""
         self._harness = harness
         self._retire_worker()
-        migrate.handle(self._engine.database, manifest_of(harness), self.api_key)
+        self._manifest = manifest_of(harness)
+        migrate.handle(self._engine.database, self._manifest, self.api_key)
+        follow_manifest(self._engine, self._manifest)  # as the next sweep would
 
-    def crash_next(self, step: Literal["model", "tool", "notify"]) -> None:
+    def crash_next(self, step: Literal["model", "tool", "notify", "deliver", "episode"]) -> None:
         """Lose the worker in the next such step, after its work is done and before that is recorded."""
         self._crashes.append(step)
 
@@ -109,8 +116,9 @@ class Deployment:
     def _run_until(self, end: datetime, done: Callable[[], bool] = lambda: False) -> None:
         self.drain()
         while not done():
-            sweep_at = self._engine.database.all(b"SELECT min(sweep_at) FROM outlast.tasks")[0]["min"]
-            due = min(time for time in (self._cloud.next_due, sweep_at, end) if time)
+            sweep_at = self._engine.database.all(_NEXT_SWEEP)[0]["least"]
+            firing = next_firing(self._engine, self._manifest)
+            due = min(time for time in (self._cloud.next_due, sweep_at, firing and firing[0], end) if time)
             self._clock.set(max(due, self.now))
             self.drain()
             sweeper.handle(self._engine)
@@ -157,6 +165,8 @@ class Deployment:
         def has_news() -> bool:
             reply = self._call_api(request)
             body = reply.json() if reply.headers.get("content-type") == "application/json" else {}
+            if "version" in body and (after := request.url.params.get("after")):
+                return bool(body["version"] > int(after))
             return bool(body.get("events")) or body.get("status") != "running"
 
         self._run_until(self.now + timedelta(days=7), has_news)

@@ -36,8 +36,9 @@ class MemoryCloud:
     def get(self, key: str) -> bytes:
         return self.blobs[key]
 
-    def delete_all(self, owner: str) -> int:
-        return len([self.blobs.pop(key) for key in list(self.blobs) if key.startswith(f"{owner}/")])
+    def delete_all(self, folder: str, but: str | None = None) -> int:
+        keys = [key for key in self.blobs if key.startswith(f"{folder}/") and key != f"{folder}/{but}"]
+        return len([self.blobs.pop(key) for key in keys])
 
     def engine(self, database: Database) -> Engine:
         return assemble(database, self, self, self, self.master)

@@ -123,3 +123,11 @@ def _fallback_user() -> int | None:
 def _hand_over(folder: Path) -> None:
     if user := _fallback_user():
         os.chown(folder, user, -1)
+
+
+@contextmanager
+def temporary_postgres() -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o711)  # Postgres may be another user
+        with EmbeddedPostgres(Path(folder) / "postgres", durable=False).running() as url:
+            yield url

@@ -59,12 +59,12 @@ class _Checks:
 
 
 def make_call(step: Step) -> list[Outcome]:
-    """A cancel does not stop a call in flight: half a refund is worse than a whole one."""
+    """A cancel stops only an `interruptible` call: half a refund is worse than a whole one."""
     transcript, harness, position = step.transcript, step.harness, step.claim.task.input["position"]
     round, carry = transcript.round, transcript.carry
     assert round
     assert carry is not None
-    call = round.calls[position]
+    call, interruptible = round.calls[position], step.state.calls[position].interruptible
     key = hashlib.sha256(f"{step.info.run_id}:{round.step}:{position}".encode()).hexdigest()[:32]
     approval = ToolApproved(override_args=call.decision.get("arguments")) if call.decision else None
 
@@ -78,7 +78,7 @@ def make_call(step: Step) -> list[Outcome]:
         return ToolResult([ToolReturnPart(call.tool, text, call.id, outcome="failed")])
 
     try:
-        result = step.run(run(), harness.tool_timeout)
+        result = step.run(run(), harness.tool_timeout, step.revoked if interruptible else None)
     except ToolRetriesExceeded as error:
         return [failure("tool_failed", "tool_retries_exhausted", error, position=position)]
     except Overran:
@@ -109,5 +109,5 @@ def make_call(step: Step) -> list[Outcome]:
     }
     if usage := counted(result.effects.usage):
         data["usage"] = usage
-    payload = {"parts": parts, "effects": result.effects.dump(), **step.kept}
+    payload = {"parts": parts, "effects": result.effects.dump()} | ({"kept": step.kept} if step.kept else {})
     return [Outcome("tool_completed", data, payload | ({"output": result.output} if result.output else {}))]

@@ -2,6 +2,7 @@
 
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 
@@ -13,12 +14,25 @@ class RunInfo:
     tenant: str | None
     session: str | None
     context: dict[str, Any]
+    agent: str | None = None  # `<kind>/<name>`, in a named agent's runs
 
 
 @dataclass(frozen=True, kw_only=True)
 class CallInfo(RunInfo):
     key: str  # the same in every attempt at this call, and in no other call
     step: int
+    workspace: Path | None = None  # for a tool that declares `uses_workspace`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delivery(RunInfo):
+    """Given to a `deliver=` function."""
+
+    kind: str
+    key: str  # the same in every attempt at this delivery
+    stop: str
+    text: str
+    notice: str | None  # set when a bound ended the segment
 
 
 CURRENT_CALL: ContextVar[CallInfo] = ContextVar("outlast_current_call")

@@ -5,9 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from pydantic import TypeAdapter
-
-from outlast.engine.workflow import Command, End, Event, OpenWait, Record, StartActivity, Workflow
+from outlast.engine.workflow import Command, End, Event, OpenWait, Record, StartActivity
 from outlast.loop.limits import Limits
 from outlast.loop.state import APPROVAL, PLACEHOLDER_BYTES, RESULT, Call, State
 
@@ -20,13 +18,31 @@ Step: TypeAlias = tuple[State, list[Command]]
 
 def decide(state: State | None, event: Event) -> Step:
     if state is None:
-        return _next_turn(State(Limits.model_validate(event.data["limits"])))
+        return next_turn(State(Limits.model_validate(event.data["limits"]), event.data.get("facts", {})))
+    if facts := event.data.get("facts"):
+        state = replace(state, facts=state.facts | facts)
     if spent := event.data.get("usage"):
         state = replace(state, usage=state.usage | {k: state.usage.get(k, 0) + n for k, n in spent.items()})
     if unpriced := event.data.get("unpriced"):
         state = replace(state, unpriced=state.unpriced + unpriced)
     transition = _TRANSITIONS.get(event.type)
-    return transition(state, event) if transition else (state, [])
+    state, commands = transition(state, event) if transition else (state, [])
+    return state, commands + _end_if_interrupted(state) if state.interrupted and not end_of(commands) else commands
+
+
+def end_of(commands: list[Command]) -> End | None:
+    return commands[-1] if commands and isinstance(commands[-1], End) else None
+
+
+def _end_if_interrupted(state: State) -> list[Command]:
+    """It waits for the setup, which puts the input in history, and for calls that must not be cut short."""
+    running = {position: call for position, call in enumerate(state.calls) if call.status == "running"}
+    if not (state.prepared and all(call.interruptible for call in running.values())):
+        return []
+    return [
+        *(Record("call_interrupted", {"position": position}) for position in running),
+        End("stopped", "interrupted"),
+    ]
 
 
 def is_suspended(state: State) -> bool:
@@ -37,13 +53,17 @@ def is_suspended(state: State) -> bool:
 # Turns
 
 
-def _next_turn(state: State, delay: float = 0) -> Step:
+def next_turn(state: State, delay: float = 0) -> Step:
     if state.out_of_tokens:
         return state, [End("stopped", "tokens_exhausted")]
     attempts = state.limits.model_attempts - state.failed_attempts
     input = {"forecast": state.forecast} if state.forecast else {}
     task = StartActivity(f"model:{state.model_tasks}", "model", "model", attempts, input, delay)
     return replace(state, model_tasks=state.model_tasks + 1), [task]
+
+
+def _prepared(state: State, event: Event) -> Step:
+    return next_turn(replace(state, prepared=True, limits=Limits.model_validate(event.data["limits"])))
 
 
 def _request_sent(state: State, event: Event) -> Step:
@@ -59,7 +79,7 @@ def _turn_completed(state: State, event: Event) -> Step:
     if event.data.get("final"):  # `answered` or `bound_reached` is the next event
         return state, []
     if not event.data.get("calls"):
-        return _next_turn(state)
+        return next_turn(state)
     state = replace(state, free_rounds=state.free_rounds + event.data.get("saving", 0))
     if state.out_of_tokens or state.rounds - state.free_rounds >= state.limits.max_steps:
         stop = "tokens_exhausted" if state.out_of_tokens else "steps_exhausted"
@@ -73,21 +93,21 @@ def _turn_completed(state: State, event: Event) -> Step:
 
 def _answered(state: State, event: Event) -> Step:
     """An answer that was written before a steer was read is not the last word."""
-    return _next_turn(state) if state.steers else (state, [End("completed", "completed", event.sequence)])
+    return next_turn(state) if state.steers else (state, [End("completed", "completed", event.sequence)])
 
 
 def _turn_failed(state: State, event: Event) -> Step:
     state = replace(state, failed_attempts=state.failed_attempts + event.data.get("attempt", 1))
     if "retry_after" not in event.data or state.failed_attempts >= state.limits.model_attempts:
         return _fail(state, event)
-    return _next_turn(state, delay=event.data["retry_after"])
+    return next_turn(state, delay=event.data["retry_after"])
 
 
 def _turn_postponed(state: State, event: Event) -> Step:
     """It spends no attempt. Its next claim reserves nothing ahead, since it may well have to wait again."""
     lost = event.data.get("attempt", 1) - 1
     state = replace(state, failed_attempts=state.failed_attempts + lost, postponements=state.postponements + 1)
-    return _next_turn(replace(state, forecast=None), delay=event.data["retry_after"])
+    return next_turn(replace(state, forecast=None), delay=event.data["retry_after"])
 
 
 def _fail(state: State, event: Event) -> Step:
@@ -103,10 +123,12 @@ def _advance(state: State) -> Step:
     while state.accepted < len(state.calls) and state.calls[state.accepted].status == "finished":
         state, more = _accept(state)
         commands += more
-        if more and isinstance(more[-1], End):
+        if end_of(more):
             return state, commands
+    if state.interrupted:
+        return state, commands
     if state.accepted == len(state.calls):
-        state, more = _next_turn(replace(state, calls=(), accepted=0, room=None))
+        state, more = next_turn(replace(state, calls=(), accepted=0, room=None))
         return state, commands + more
 
     calls = list(state.calls)
@@ -202,7 +224,8 @@ _TRANSITIONS: dict[str, Callable[[State, Event], Step]] = {
     "turn_failed": _turn_failed,
     "turn_postponed": _turn_postponed,
     "turn_interrupted": _request_sent,
-    "input_made": lambda state, event: _next_turn(state),
+    "prepared": _prepared,
+    "interrupt_requested": lambda state, event: (replace(state, interrupted=True), []),
     "answered": _answered,
     "steered": lambda state, event: (replace(state, steers=state.steers + 1), []),
     "bound_reached": lambda state, event: (state, [End("stopped", event.data["stop"], event.sequence)]),
@@ -215,5 +238,3 @@ _TRANSITIONS: dict[str, Callable[[State, Event], Step]] = {
     "wait_expired": _wait_closed,
     "notification_failed": _notification_failed,
 }
-
-AGENT_LOOP = Workflow("agent", TypeAdapter(State), decide, is_suspended)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib.util import find_spec
 from typing import Any, Unpack
 
 from pydantic_ai import AgentSpec, FunctionToolset
@@ -11,6 +12,8 @@ from pydantic_ai.agent import AbstractAgent
 
 from outlast.bridge.refusal import output_tool_names, refuse_unsteppable
 from outlast.loop.context import RunInfo
+from outlast.loop.heartbeat import Schedule
+from outlast.loop.lasting import Consolidation
 from outlast.loop.manifest import KIND_PATTERN, Manifest
 from outlast.loop.policy import Policy, Rules
 from outlast.loop.preset import Preset, build_agent
@@ -39,6 +42,8 @@ class Harness:
         model_timeout: float | timedelta = timedelta(minutes=13),
         tool_timeout: float | timedelta = timedelta(minutes=9),
         policy_timeout: float | timedelta = timedelta(minutes=1),
+        hook_timeout: float | timedelta = 30,
+        consolidation: Mapping[str, Any] | None = None,
         on_live: Callable[[RunInfo, dict[str, Any]], object] | None = None,
         prices: Mapping[str, Mapping[str, float]] | None = None,
     ) -> None:
@@ -50,6 +55,9 @@ class Harness:
         self.model_timeout = _seconds("model_timeout", model_timeout)
         self.tool_timeout = _seconds("tool_timeout", tool_timeout)
         self.policy_timeout = _seconds("policy_timeout", policy_timeout)
+        self.hook_timeout = _seconds("hook_timeout", hook_timeout)
+        self._consolidation = Consolidation.model_validate(consolidation or {})
+        self._schedules: dict[str, Schedule] = {}
         self.on_live = on_live
         self.prices = {model: Price.model_validate(price) for model, price in (prices or {}).items()}
         self._definitions: dict[str, Definition] = {}
@@ -85,6 +93,16 @@ class Harness:
         refuse_unsteppable(agent, accept_capabilities)
         self._definitions[name] = definition
 
+    def schedule(self, name: str, kind: str, *, tenant: str | None = None, **heartbeat: Any) -> None:
+        """Run ticks of an agent that was added, each on its own. The keywords are those of a `heartbeat`."""
+        if not re.fullmatch(KIND_PATTERN, name) or name in self._schedules:
+            raise ValueError(f"A schedule needs a name of its own, of 1 to 64 of a-z, 0-9, _ and -; not {name!r}.")
+        if kind not in self._definitions:
+            raise ValueError(f"Add an agent named {kind!r} before you schedule it.")
+        schedule = Schedule(kind=kind, tenant=tenant, **heartbeat)
+        self._definitions[kind].profile.limits.narrowed(schedule.bounds)
+        self._schedules[name] = schedule
+
 
 def _check(definition: Definition) -> None:
     agent, policies = definition.agent, definition.policies
@@ -94,6 +112,8 @@ def _check(definition: Definition) -> None:
         raise TypeError("`deps` takes a function that builds the dependencies, because each step needs its own.")
     if not (definition.input_factory is None or callable(definition.input_factory)):
         raise TypeError("`input_factory` takes a function of the run and its deps.")
+    if definition.profile.sandbox and not find_spec("pydantic_monty"):
+        raise ImportError("`sandbox` needs the extra `outlast[sandbox]`.")
     ruled = {tool for rules in policies if isinstance(rules, Rules) for tool in rules.tools}
     if outputs := ruled & output_tool_names(agent):
         raise ValueError(f"{min(outputs)!r} is an output, which no policy can hold. Make it a tool to gate it.")
@@ -107,7 +127,12 @@ def definition_of(harness: Harness, kind: str) -> Definition | None:
 
 
 def manifest_of(harness: Harness) -> Manifest:
-    return Manifest(kinds={name: publish(d.profile, d.input_factory) for name, d in harness._definitions.items()})
+    kinds = {name: publish(d.profile, d.input_factory) for name, d in harness._definitions.items()}
+    return Manifest(kinds=kinds, schedules=harness._schedules, consolidation=harness._consolidation)
+
+
+def schedule_of(harness: Harness, name: str) -> Schedule | None:
+    return harness._schedules.get(name)
 
 
 def _seconds(name: str, time: float | timedelta) -> float:

@@ -62,6 +62,12 @@ class Limits(Bounds):
     model_config = ConfigDict(extra="ignore")  # a later release may have stored more
 
     model_attempts: Positive = 4
+    unattended: bool = False  # a tick or a follow-up
+    remembers: bool = False  # it may write memory although it is unattended or read-only
+
+    def at_most(self, wanted: dict[str, Any]) -> Self:
+        """Narrowed by those that narrow it."""
+        return self.narrowed({n: v for n, v in wanted.items() if _freedom(n, v) < _freedom(n, getattr(self, n))})
 
     def narrowed(self, wanted: dict[str, Any]) -> Self:
         new = self.model_validate(dict(self) | wanted)

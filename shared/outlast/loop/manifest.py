@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel
 
+from outlast.loop.heartbeat import Heartbeat, Schedule
+from outlast.loop.lasting import Consolidation, Episodes, Memory
 from outlast.loop.limits import Limits
 
 KIND_PATTERN = r"^[a-z0-9_-]{1,64}$"
@@ -14,7 +16,17 @@ class Kind(BaseModel):
     allow_run_override: bool
     has_input_factory: bool
     skills: list[str]
+    window: int
+    heartbeat: Heartbeat | None
+    memory: Memory | None
+    episodes: Episodes | None
+
+    @property
+    def stores_memory(self) -> bool:
+        return bool(self.memory and self.memory.keep == "store")
 
 
 class Manifest(BaseModel):
     kinds: dict[str, Kind]
+    schedules: dict[str, Schedule]
+    consolidation: Consolidation

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from decimal import Decimal
-from typing import Annotated, Any, Literal, TypeAlias, TypedDict
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypedDict
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 from pydantic_ai import UsageLimits
 
+from outlast.loop.heartbeat import ProfileHeartbeat
+from outlast.loop.lasting import Episodes, Followups, Memory, Sandbox, Workspace
 from outlast.loop.limits import Bounds, Count, Limits, Options, Positive, Seconds
 from outlast.loop.manifest import KIND_PATTERN, Kind
 
@@ -15,6 +18,7 @@ MAX_SKILL_BYTES = 32 * 1024
 
 # `True` is the feature with its defaults.
 Switch = BeforeValidator(lambda value: {} if value is True else None if value is False else value)
+_LogIfTrue = BeforeValidator(lambda value: "log" if value is True else None if value is False else value)
 Switched: TypeAlias = bool | Mapping[str, Any] | None
 
 
@@ -88,6 +92,30 @@ class Profile(Bounds):
     model_recovery: Annotated[ModelRecovery | None, Switch] = None
     context_reset: Annotated[ContextReset | None, Switch] = None
     response_cache: Annotated[ResponseCache | None, Switch] = None
+    window: Positive = 200
+    heartbeat: ProfileHeartbeat | None = None
+    followups: Annotated[Followups | None, Switch] = None
+    deliver: Annotated[Literal["log", "webhook"] | SkipJsonSchema[Callable[..., Any]] | None, _LogIfTrue] = None
+    memory: Annotated[Memory | None, Switch] = None
+    unattended_memory_writes: bool = False
+    episodes: Annotated[Episodes | None, Switch] = None
+    workspace: Annotated[Workspace | None, Switch] = None
+    sandbox: Annotated[Sandbox | None, Switch] = None
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.episodes and not (self.memory and self.memory.keep == "store"):
+            raise ValueError("`episodes` need `memory` that is kept in the store")
+        if self.episodes and self.memory and self.episodes.facts_block not in self.memory.blocks:
+            raise ValueError(f"`memory` has no block {self.episodes.facts_block!r} for the episodes' facts")
+        if self.heartbeat:
+            self.limits.narrowed(self.heartbeat.bounds)
+        return self
+
+    @property
+    def limits(self) -> Limits:
+        attempts = {"model_attempts": self.model_recovery.max_attempts} if self.model_recovery else {}
+        return Limits.model_validate({name: getattr(self, name) for name in Bounds.model_fields} | attempts)
 
     @field_validator("skills")
     @classmethod
@@ -124,17 +152,27 @@ class ProfileArguments(TypedDict, total=False):
     model_recovery: Switched
     context_reset: Switched
     response_cache: Switched
+    window: int
+    heartbeat: Mapping[str, Any] | None
+    followups: Switched
+    deliver: bool | Literal["log", "webhook"] | Callable[..., Any] | None
+    memory: Switched
+    unattended_memory_writes: bool
+    episodes: Switched
+    workspace: Switched
+    sandbox: Switched
 
 
 def publish(profile: Profile, input_factory: Callable[..., Any] | None) -> Kind:
-    limits = {name: getattr(profile, name) for name in Bounds.model_fields}
-    if profile.model_recovery:
-        limits["model_attempts"] = profile.model_recovery.max_attempts
     return Kind(
-        limits=Limits(**limits),
+        limits=profile.limits,
         allow_system=profile.allow_system,
         allow_history=profile.allow_history,
         allow_run_override=profile.allow_run_override,
         has_input_factory=input_factory is not None,
         skills=[skill.name for skill in profile.skills],
+        window=profile.window,
+        heartbeat=profile.heartbeat,
+        memory=profile.memory,
+        episodes=profile.episodes,
     )

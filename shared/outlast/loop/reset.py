@@ -23,6 +23,7 @@ from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.loop.profile import ContextReset
 from outlast.loop.step import CURRENT_STEP, Proceed, Step
+from outlast.loop.transcript import NOTES_CALL_ID
 
 NOTICE = (
     "This conversation is nearly full, and is about to be cleared. Call `save_progress` now with all that you need"
@@ -37,6 +38,8 @@ async def save_progress(notes: str) -> str:
     """Replace your notes on this task. They are kept when the conversation is cleared."""
     step = CURRENT_STEP.get()
     assert step.profile.context_reset
+    if step.notes_are_fixed:
+        raise ToolFailed("Not saved: this run may read its notes, but not change them.")
     if (size := len(notes.encode(errors="replace"))) > (limit := step.profile.context_reset.max_notes_bytes):
         raise ToolFailed(f"Not saved: the notes are {size} bytes, and the limit is {limit}. The old ones stay.")
     step.kept["notes"] = notes
@@ -50,7 +53,8 @@ def reset_context(step: Step, proceed: Proceed) -> list[Outcome]:
     if not (options := step.profile.context_reset):
         return proceed()
     step.opening.toolbox.built_in.append(SAVE_PROGRESS)
-    if not (step.is_turn and step.state.limits.max_request_bytes and step.state.resets < options.max_resets):
+    can_reset = step.state.limits.max_request_bytes and step.state.resets < options.max_resets
+    if step.notes_are_fixed or not (step.is_turn and can_reset):
         return proceed()
     step.opening.capabilities.append(resetter := _Resetter(step, options))
     outcomes = proceed()
@@ -94,7 +98,7 @@ class _Resetter(AbstractCapability[Any]):
         opening += (
             [UserPromptPart(ctx.prompt)] if ctx.prompt else [part for part in asked if part.content != NOTICE][:1]
         )
-        *window, final = [ModelRequest(opening, run_id=ctx.run_id), *round, *as_own_call(transcript.notes)]
+        *window, final = [ModelRequest(opening, run_id=ctx.run_id), *round, *own_calls(self.step, round)]
         steers = load_parts([*transcript.carried_steers, *transcript.steers])
         return [*window, replace(last, parts=[*final.parts, *steers])]
 
@@ -109,9 +113,21 @@ class _Resetter(AbstractCapability[Any]):
         return [messages[-2], ModelRequest(results)]
 
 
-def as_own_call(notes: str) -> list[ModelMessage]:
-    """Never as a user's message: the model wrote them, perhaps from text that it should not trust."""
-    if not notes:
-        return []
-    name, id = SAVE_PROGRESS.name, "saved_progress"
-    return [ModelResponse([ToolCallPart(name, {"notes": notes}, id)]), ModelRequest([ToolReturnPart(name, SAVED, id)])]
+def own_calls(step: Step, shown: list[ModelMessage]) -> list[ModelMessage]:
+    """The notes, and the calls that features hold on to, less any that are in `shown`.
+
+    Never as a user's message: the model wrote them, perhaps from text that it should not trust.
+    """
+    calls = list(step.own_calls)
+    if notes := step.transcript.kept.get("notes"):
+        calls.append({"tool": SAVE_PROGRESS.name, "id": NOTES_CALL_ID, "arguments": {"notes": notes}, "result": SAVED})
+    made = {(c.tool_name, c.tool_call_id) for m in shown if isinstance(m, ModelResponse) for c in m.tool_calls}
+    return [
+        message
+        for call in calls
+        if (call["tool"], call["id"]) not in made
+        for message in (
+            ModelResponse([ToolCallPart(call["tool"], call["arguments"], call["id"])]),
+            ModelRequest([ToolReturnPart(call["tool"], call["result"], call["id"])]),
+        )
+    ]

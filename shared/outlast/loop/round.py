@@ -65,6 +65,8 @@ class Round:
                 call.error = ("failed", payload["failure"]["message"])
             case "task_abandoned":
                 call.error = ("interrupted", "The worker was lost during this call. Its outcome is unknown.")
+            case "call_interrupted":
+                call.error = ("interrupted", "The call was cancelled by an interrupt. Its outcome is unknown.")
             case "repeat_noticed":
                 call.repeats = data["repeats"]
             case "result_dropped":
@@ -112,6 +114,8 @@ def _why_no_result(call: CallRecord, ended_as: str | None) -> tuple[str, str]:
         return "denied", call.denied
     if ended_as == "cancelled" and (call.decision or call.deferred or not call.signal):
         return "interrupted", "The run was cancelled before this call had a result. Its outcome is unknown."
+    if ended_as == "interrupted" and call.signal and not (call.decision or call.deferred):
+        return "denied", "Not run: the approval was rejected by an interrupt."
     return "skipped", f"Not run: the run ended first ({ended_as})."
 
 

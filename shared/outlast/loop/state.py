@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pydantic import TypeAdapter
+
 from outlast.loop.limits import Limits
 
+LOOP = "loop"  # the workflow's name
 # The room kept in a request for each call's error result, should its real one not fit.
 PLACEHOLDER_BYTES = 400
 # What a wait is for. Its signal begins with this too.
@@ -17,6 +20,7 @@ class Call:
     digest: str  # of the tool and arguments, and once finished, of the result too
     parallel: bool = False
     at_most_once: bool = False
+    interruptible: bool = False
     signal: str | None = None
     result_bytes: int = 0
 
@@ -24,6 +28,9 @@ class Call:
 @dataclass(frozen=True)
 class State:
     limits: Limits
+    facts: dict[str, Any] = field(default_factory=dict)  # the features' own; an event's `facts` update them
+    prepared: bool = False  # the segment's setup is recorded
+    interrupted: bool = False
     turns: int = 0
     model_tasks: int = 0  # names them
     failed_attempts: int = 0  # at the turn in flight
@@ -45,3 +52,6 @@ class State:
     def out_of_tokens(self) -> bool:
         cap = self.limits.max_total_tokens
         return cap is not None and self.usage.get("input_tokens", 0) + self.usage.get("output_tokens", 0) > cap
+
+
+STATE = TypeAdapter(State)

@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import json
 import random
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
@@ -24,23 +24,33 @@ from outlast.bridge.requests import Halt
 from outlast.bridge.toolbox import Toolbox
 from outlast.bridge.warm import WarmMessages
 from outlast.engine.core import Engine
+from outlast.engine.rows import Run
 from outlast.engine.worker import Claim, Outcome
 from outlast.engine.workflow import Json
 from outlast.logs import log_error
 from outlast.loop.context import RunInfo
-from outlast.loop.flow import AGENT_LOOP
 from outlast.loop.harness import Definition, Harness
+from outlast.loop.limits import Limits
 from outlast.loop.policy import Deny, Rules, ToolCall, Verdict, strictest
 from outlast.loop.profile import Profile
 from outlast.loop.runner import Runner
-from outlast.loop.state import State
+from outlast.loop.state import STATE, State
 from outlast.loop.tools import effect_of
-from outlast.loop.transcript import Transcript
+from outlast.loop.transcript import Transcript, Transcripts
 
 T = TypeVar("T")
 
 MAX_FAILURE_CHARS = 2000
 _COUNTED = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
+
+@dataclass
+class Setup:
+    """What a segment starts from. Features add to it."""
+
+    limits: Limits
+    task: Json = field(default_factory=dict)  # over the run's own
+    said: dict[str, str] = field(default_factory=dict)  # user messages to add to the conversation, by id
 
 
 @dataclass
@@ -52,10 +62,17 @@ class Step:
     warm: WarmMessages
     runner: Runner
     engine: Engine
+    revoked: Future[None]  # set when the task is no longer ours
+    transcripts: Transcripts  # of other runs
+    setups: list[Callable[["Step", Setup], None]] = field(default_factory=list)
+    own_calls: list[Json] = field(default_factory=list)  # that the model must see although the conversation is cut
+    notes_are_fixed: bool = False
     only_tool: str | None = None  # set during a turn that may call nothing else, and cannot answer
-    kept: Json = field(default_factory=dict)  # what a built-in tool has recorded along with its result
+    kept: Json = field(default_factory=dict)  # text that a setup or a built-in tool records for later steps
+    facts: Json = field(default_factory=dict)  # ids, counts and flags that it records in the run's state
     interceptors: list[Interceptor] = field(default_factory=list)  # of requests to models, outermost first
     has_spent: bool = False  # it has sent one
+    our_failure: Exception | None = None
 
     @property
     def profile(self) -> Profile:
@@ -64,6 +81,10 @@ class Step:
     @property
     def is_turn(self) -> bool:
         return self.claim.task.type == "model"
+
+    @property
+    def may_write_memory(self) -> bool:
+        return may_write_memory(self.state.limits, self.profile)
 
     @property
     def can_be_postponed(self) -> bool:
@@ -76,13 +97,11 @@ class Step:
 
     @cached_property
     def state(self) -> State:
-        return AGENT_LOOP.state.validate_python(self.claim.run.state)
+        return STATE.validate_python(self.claim.run.state)
 
     @cached_property
     def info(self) -> RunInfo:
-        run, task = self.claim.run, self.transcript.task
-        context = json.loads(json.dumps(task.get("context", {})))  # a copy: the task outlives the step
-        return RunInfo(run_id=run.id, tenant=run.tenant, session=task.get("session"), context=context)
+        return info_of(self.claim.run, self.transcript.task)
 
     @cached_property
     def opening(self) -> Opening:
@@ -128,6 +147,15 @@ class Step:
             return await work
 
         return self.runner.run(as_this_step(), timeout, revoked)
+
+    @contextmanager
+    def our_own_work(self, *but: type[Exception]) -> Iterator[None]:
+        """Inside a tool call. An outage there is no result for the model to read: it loses the attempt."""
+        try:
+            yield
+        except Exception as error:
+            self.our_failure = None if isinstance(error, but) else error
+            raise
 
     def digest(self, *values: object) -> str:
         """Salted with a secret of the run, because it is stored in the clear and its input may be guessable."""
@@ -176,6 +204,17 @@ CURRENT_STEP: ContextVar[Step] = ContextVar("outlast_current_step")  # for built
 Proceed: TypeAlias = Callable[[], list[Outcome]]
 # How a feature joins the loop: it adds to `step.opening`, lets the step proceed, and may amend its outcomes.
 Feature: TypeAlias = Callable[[Step, Proceed], list[Outcome]]
+
+
+def info_of(run: Run, task: Json) -> RunInfo:
+    context = json.loads(json.dumps(task.get("context", {})))  # a copy: the task outlives the step
+    return RunInfo(
+        run_id=run.id, tenant=run.tenant, session=task.get("session"), context=context, agent=task.get("agent")
+    )
+
+
+def may_write_memory(limits: Limits, profile: Profile) -> bool:
+    return profile.unattended_memory_writes or limits.remembers or not (limits.read_only or limits.unattended)
 
 
 def uncounted(counts: Json) -> RunUsage:

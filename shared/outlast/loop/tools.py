@@ -22,8 +22,8 @@ def runs_side_by_side(tool: ToolDefinition) -> bool:
     return (tool.kind == "external" or effect_of(tool) == "read_only") and not tool.sequential
 
 
-def is_at_most_once(tool: ToolDefinition) -> bool:
-    return bool((tool.metadata or {}).get("at_most_once"))
+def declares(tool: ToolDefinition | None, flag: str) -> bool:
+    return bool(tool and tool.metadata and tool.metadata.get(flag))
 
 
 def fingerprint(tool: ToolDefinition) -> str:

@@ -9,14 +9,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from outlast.engine import history
+from outlast.engine import history, runs
 from outlast.engine.core import Engine
+from outlast.engine.keyring import Erased
 from outlast.engine.rows import Run, StoredEvent
 from outlast.engine.workflow import Json
 from outlast.loop.live import text_of
 from outlast.loop.round import CallRecord, Round, error_part
 
 WARM_RUNS = 16
+NOTES_CALL_ID = "saved_progress"  # of the call in which the model is shown its notes
 
 
 @dataclass(eq=False)
@@ -33,12 +35,16 @@ class Transcript:
     rounds: int = 0
     carried_steers: list[Json] = field(default_factory=list)
     steer_ids: list[str] = field(default_factory=list)
-    notes: str = ""
+    kept: Json = field(default_factory=dict)  # by setups and built-in tools, such as `notes`
     saving: bool = False  # the last turn was one to save notes in
     failed_usage: Counter[str] = field(default_factory=Counter)  # since the last turn
     replied_at: datetime | None = None
     due_at: datetime | None = None  # when the next turn fell due, however many attempts it takes
     _instructions: str | None = None
+
+    @property
+    def so_far(self) -> list[Json]:
+        return self.messages or self.task.get("earlier", [])
 
     def entry(self, keep: int, messages: list[Json]) -> Json:
         recorded = self.round.recorded_parts if self.round else {}
@@ -60,7 +66,7 @@ class Transcript:
 
     def closed(self, run: Run) -> list[Json]:
         """The messages. Once the run has ended, every call has exactly one result and no steer is missing."""
-        messages = self.messages or self.task.get("earlier", [])
+        messages = self.so_far
         parts = [*self._last_results(run), *self.steers] if run.ended_at else []
         if self.interrupted and not self.messages and self.task.get("input"):
             parts.insert(0, _said(self.task["input"], run.created_at))
@@ -71,6 +77,12 @@ class Transcript:
             reply = {"kind": "response", "parts": [text], "state": "interrupted", "timestamp": run.ended_at.isoformat()}
             messages = [*messages, reply]
         return messages
+
+    def to_go_on_from(self, run: Run) -> list[Json]:
+        """An ended run's messages, with its input even if it never had a turn, and with no steer that was not sent."""
+        if self.messages or self.interrupted:
+            return replace(self, steers=[]).closed(run)
+        return [*self.so_far, {"kind": "request", "parts": [_said(self.task["input"], run.created_at)]}]
 
     def at_boundary(self, run: Run) -> list[Json]:
         """The messages as they would be if the run were cancelled now."""
@@ -96,19 +108,20 @@ class Transcript:
         if event.type in ("turn_failed", "turn_postponed"):
             self.failed_usage.update(event.data.get("usage", {}))
             return
-        self.due_at, self.notes = event.at, payload.get("notes", self.notes)
-        if event.type == "run_started":
-            self.task, self.limits = payload, event.data["limits"]
-            self.tenant_declared = event.data["tenant_declared"]
-            self.replied_at = datetime.fromisoformat(payload["earlier_at"]) if "earlier_at" in payload else None
-        elif event.type == "input_made":
-            self.task = self.task | {"input": payload["input"], "make_input": False}
+        self.due_at = event.at
+        self.kept |= payload.get("kept", {})
+        if event.type in ("run_started", "prepared"):
+            task = payload.get("task", payload)
+            self.task, self.limits = self.task | task, event.data["limits"]
+            self.tenant_declared = event.data.get("tenant_declared", self.tenant_declared)
+            self.replied_at = datetime.fromisoformat(task["earlier_at"]) if "earlier_at" in task else self.replied_at
         elif event.type == "steered":
             self.steers.append(_said(payload["input"], event.at))
             self.steer_ids.append(event.data["id"])
         elif event.type == "cancel_requested":
             self.interrupted = text_of(payload.get("previews", []))
         elif event.type in ("turn_completed", "turn_interrupted"):
+            self.messages = self.messages or list(self.so_far)
             self.messages[payload["keep"] :] = [self._expand(message) for message in payload["messages"]]
             self.carry, self.replied_at, self.failed_usage = payload["carry"], event.at, Counter()
             self.saving = "saving" in event.data
@@ -159,6 +172,15 @@ class Transcripts:
         self._engine = engine
         self._warm: OrderedDict[str, Transcript] = OrderedDict()
 
+    def find(self, run_id: str) -> tuple[Run, Transcript] | None:
+        run = runs.find(self._engine, run_id)
+        return (run, self.of(run)) if run else None
+
+    def get(self, run_id: str) -> tuple[Run, Transcript]:
+        if not (found := self.find(run_id)):
+            raise Erased(run_id)
+        return found
+
     def of(self, run: Run, latest: Sequence[StoredEvent] = ()) -> Transcript:
         transcript = self._warm.pop(run.id, None)  # put back only when whole
         if transcript is None or transcript.position.sequence > run.sequence:
@@ -170,3 +192,9 @@ class Transcripts:
         if len(self._warm) > WARM_RUNS:
             self._warm.popitem(last=False)
         return transcript
+
+
+def reply_text(event: StoredEvent, entry: Json) -> str:
+    """Of a `turn_completed` event and its payload."""
+    replies = entry["messages"][event.data["reply_at"] - entry["keep"] :][:1]
+    return "".join(part["content"] for reply in replies for part in reply["parts"] if part["part_kind"] == "text")

@@ -2,10 +2,8 @@
 
 import asyncio
 import hashlib
-import inspect
 import random
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
@@ -13,13 +11,14 @@ from pydantic_ai import RunUsage
 from pydantic_ai.exceptions import AgentRunError
 
 from outlast.bridge.errors import retry_after
-from outlast.bridge.importing import InvalidTask, export_prompt
+from outlast.bridge.importing import InvalidTask
 from outlast.bridge.messages import json_size
 from outlast.bridge.model_step import ModelStep, RequestedCall, Turn
 from outlast.bridge.requests import Halt, RequestGate
 from outlast.bridge.settling import RoundResults
 from outlast.bridge.streaming import StreamingGate, can_stream
 from outlast.bridge.submissions import InvalidResult
+from outlast.engine.codec import CorruptHistory
 from outlast.engine.previews import PreviewWriter
 from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
@@ -28,22 +27,25 @@ from outlast.loop.approvals import ask
 from outlast.loop.live import LiveText
 from outlast.loop.policy import UNDECIDED, Deny, Verdict
 from outlast.loop.runner import Overran
+from outlast.loop.setup import HookFailed, make_input, prepare
 from outlast.loop.state import APPROVAL, PLACEHOLDER_BYTES
 from outlast.loop.step import Step, counted, failure, uncounted
-from outlast.loop.tools import fingerprint, is_at_most_once, runs_side_by_side
+from outlast.loop.tools import declares, fingerprint, runs_side_by_side
 
 MAX_RETRY_AFTER_SECONDS = 24 * 3600
 SHORT_REASON_BYTES = 256
 
 
-def take_turn(step: Step, revoked: Future[None]) -> list[Outcome]:
+def take_turn(step: Step) -> list[Outcome]:
     harness, task, transcript, recovery = step.harness, step.claim.task, step.transcript, step.profile.model_recovery
     if transcript.task.get("make_input"):
-        return [_make_input(step, revoked)]
+        step.setups.append(make_input)
+    if step.setups and not step.state.prepared:
+        return _prepare(step)
     live = LiveText(_shower(step), step.state.turns, _attempt(step)) if transcript.task.get("stream") else None
     model_step = ModelStep(
         _gate(step, live),
-        transcript.messages,
+        transcript.so_far,
         transcript.carry,
         _round_results(step),
         transcript.steers,
@@ -66,7 +68,7 @@ def take_turn(step: Step, revoked: Future[None]) -> list[Outcome]:
         return turn, await _judge(step, turn.calls, counted(model_step.spent))
 
     try:
-        turn, verdicts = step.run(run(), harness.model_timeout + harness.policy_timeout + 1, revoked)
+        turn, verdicts = step.run(run(), harness.model_timeout + harness.policy_timeout + 1, step.revoked)
     except Halt as halt:
         return [Outcome(halt.type, halt.data | {"usage": counted(model_step.spent)})]
     except Exception as error:
@@ -80,18 +82,16 @@ def take_turn(step: Step, revoked: Future[None]) -> list[Outcome]:
     return _outcomes(step, turn, verdicts, counted(model_step.spent), model_step.gate.request_bytes)
 
 
-def _make_input(step: Step, revoked: Future[None]) -> Outcome:
-    async def make() -> object:
-        async with step.deps() as deps:
-            made = step.definition.input_factory and await asyncio.to_thread(
-                step.definition.input_factory, step.info, deps
-            )
-            return export_prompt(await made if inspect.isawaitable(made) else made)
-
+def _prepare(step: Step) -> list[Outcome]:
     try:
-        return Outcome("input_made", {}, {"input": step.run(make(), step.harness.model_timeout, revoked)})
-    except Exception as error:
-        return _failed(step, error, RunUsage())
+        return prepare(step)
+    except Halt as halt:
+        return [Outcome(halt.type, dict(halt.data))]
+    except CorruptHistory as error:
+        return [failure("turn_failed", "corrupt_history", error)]
+    except HookFailed as failed:
+        assert isinstance(failed.__cause__, Exception)
+        return [_failed(step, failed.__cause__, RunUsage())]
 
 
 def _attempt(step: Step) -> int:
@@ -235,14 +235,14 @@ def _for_the_flow(step: Step, call: RequestedCall, verdict: Verdict) -> Json:
         return {"status": "finished", "digest": digest, "result_bytes": PLACEHOLDER_BYTES}
     flags = {
         "parallel": call.tool and runs_side_by_side(call.tool),
-        "at_most_once": call.tool and is_at_most_once(call.tool),
+        **{flag: declares(call.tool, flag) for flag in ("at_most_once", "interruptible")},
     }
     status = "waiting" if verdict == "ask" else "ready"
     return {"status": status, "digest": step.digest(identity)} | {flag: True for flag in flags if flags[flag]}
 
 
 def _for_the_round(step: Step, call: RequestedCall, verdict: Verdict) -> Json:
-    record = {"id": call.id, "tool": call.name}
+    record: Json = {"id": call.id, "tool": call.name}
     if isinstance(verdict, Deny):
         return record | {"denied": verdict.reason}
     judged = None if call.arguments is None else step.digest(call.arguments)

@@ -14,8 +14,8 @@ from outlast.bridge import messages
 from outlast.bridge.affinity import without_hints
 from outlast.bridge.boundary import Exchange
 from outlast.bridge.requests import Halt
-from outlast.engine.change import Hook
 from outlast.engine.worker import Outcome
+from outlast.engine.workflow import Hook
 from outlast.logs import logger
 from outlast.loop.profile import ResponseCache
 from outlast.loop.step import Proceed, Step

@@ -16,10 +16,9 @@ from pydantic_ai.models import Model
 
 from outlast.bridge.boundary import Exchange
 from outlast.bridge.requests import Halt
-from outlast.engine.change import Hook
 from outlast.engine.sql import to_json
 from outlast.engine.worker import Claim, Outcome
-from outlast.engine.workflow import Json
+from outlast.engine.workflow import Hook, Json
 from outlast.loop.step import Proceed, Step
 from outlast.spend.books import SQL
 from outlast.spend.estimate import Estimate, estimate, size_of

@@ -1,10 +1,10 @@
 """Who did what, and when. An entry commits together with its deed, and holds only ids and numbers."""
 
-from outlast.engine.change import Hook
 from outlast.engine.core import Engine
 from outlast.engine.database import Database, Session
 from outlast.engine.sql import SQL as ENGINE_SQL
 from outlast.engine.sql import to_json
+from outlast.engine.workflow import Hook
 from outlast.tenants.sql import SQL
 
 REWRAP_BATCH = 500

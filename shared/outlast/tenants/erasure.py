@@ -1,5 +1,6 @@
-"""Erase a run or a tenant, and delete what is past its retention."""
+"""Erase a run, an agent or a tenant, and delete what is past its retention."""
 
+from outlast.engine.codec import folder_of
 from outlast.engine.core import Engine
 from outlast.engine.database import Database, Row, Session
 from outlast.engine.rows import Run
@@ -12,28 +13,35 @@ BATCHES = 10  # in one request, or one pass of the sweeper
 LEDGER_ROWS_PER_BATCH = 10_000
 
 
-def find(
-    database: Database, *, id: str | None = None, run_id: str | None = None, tenant: str | None = None
-) -> Row | None:
-    """By its id, by its run, or by the tenant that it is still erasing."""
-    return database.one(SQL["find_erasure"], id=id, run_id=run_id, tenant=tenant)
+def find(database: Database | Session, **by: object) -> Row | None:
+    """By its `id`, its `run_id`, its `agent`, or the `tenant` that it is still erasing."""
+    return database.one(SQL["find_erasure"], **dict.fromkeys(("id", "run_id", "agent", "tenant")) | by)
 
 
-def erase_run(database: Database, run: Run, by: str, *, with_copies: bool) -> None:
+def erase_run(
+    database: Database, run: Run, by: str, *, with_copies: bool, agent: bytes | None = None, scope: str | None = None
+) -> None:
+    """For a named agent, `agent` is what to find the erasure by, and `scope` is its memory's."""
     id = new_id("erasure")
 
-    def erase(session: Session) -> None:
-        if not session.one(SQL["begin_erasure"], id=id, tenant=run.tenant, run_id=run.id, by=by):
+    def begin(session: Session) -> None:
+        if not session.one(SQL["begin_erasure"], id=id, tenant=run.tenant, run_id=run.id, agent=agent, by=by):
             return
         family: list[str] = []
         # A copy may commit while we wait for its source's lock. None can once we have it.
         while family != (locked := [row["id"] for row in session.all(SQL["lock_with_copies"], run_id=run.id)]):
             family = locked
-        session.all(SQL["delete_runs"], id=id, ids=family if with_copies else [run.id])
-        session.all(SQL["finish_erasure"], id=id, copies=[] if with_copies else sorted({*family} - {run.id}))
-        audit.record(session, by, "run_erased", run.tenant, run_id=run.id, erasure_id=id)
+        copies = sorted({*family} - {run.id})
+        session.all(SQL["delete_runs"], id=id, ids=[run.id, *copies] if with_copies else [run.id])
+        for copy in copies if with_copies else ():
+            session.all(SQL["unname_ledger"], id=id, tenant=run.tenant, run_id=copy, limit=None)
+        session.all(SQL["note_copies"], id=id, copies=[] if with_copies else copies)
+        if scope:
+            session.all(SQL["forget_memory"], id=id, tenant=run.tenant, scope=scope)
+        audit.record(session, by, "agent_erased" if agent else "run_erased", run.tenant, run_id=run.id, erasure_id=id)
 
-    database.transaction(erase)
+    database.transaction(begin)
+    _go_on(database, id)
 
 
 def erase_tenant(database: Database, tenant: str, by: str) -> str:
@@ -42,9 +50,9 @@ def erase_tenant(database: Database, tenant: str, by: str) -> str:
 
     def begin(session: Session) -> str:
         session.all(SQL["lock_starts"], tenant=tenant)  # so every run has either committed or will be refused
-        if begun := session.one(SQL["find_erasure"], id=None, run_id=None, tenant=tenant):
+        if begun := find(session, tenant=tenant):
             return str(begun["id"])
-        session.all(SQL["begin_erasure"], id=new, tenant=tenant, run_id=None, by=by)
+        session.all(SQL["begin_erasure"], id=new, tenant=tenant, run_id=None, agent=None, by=by)
         session.all(SQL["delete_api_keys"], id=new, tenant=tenant)
         audit.record(session, by, "tenant_erased", tenant, erasure_id=new)
         return new
@@ -59,14 +67,18 @@ def go_on_erasing(engine: Engine) -> None:
 
 def _go_on(database: Database, id: str | None) -> None:
     def batch(session: Session) -> bool:
-        if not (erasure := session.one(SQL["take_tenant_to_erase"], id=id)):
+        if not (erasure := session.one(SQL["take_erasure"], id=id)):
             return False
-        if not session.all(SQL["delete_runs_of_a_tenant"], **erasure, limit=RUNS_PER_BATCH)[0]["deleted"]:
-            session.all(SQL["lock_spending"], **erasure)
-            unnamed = session.all(SQL["unname_ledger"], **erasure, limit=LEDGER_ROWS_PER_BATCH)[0]["count"]
-            if unnamed < LEDGER_ROWS_PER_BATCH:
+        delete = SQL["delete_children" if erasure["run_id"] else "delete_runs_of_a_tenant"]
+        if session.all(delete, **erasure, limit=RUNS_PER_BATCH)[0]["deleted"]:
+            return True
+        session.all(SQL["lock_spending"], **erasure)
+        [unnamed] = session.all(SQL["unname_ledger"], **erasure, limit=LEDGER_ROWS_PER_BATCH)
+        if unnamed["count"] < LEDGER_ROWS_PER_BATCH:
+            if not erasure["run_id"]:
+                session.all(SQL["forget_memory"], **erasure, scope=None)
                 session.all(SQL["forget_tenant"], **erasure)
-                session.all(SQL["finish_erasure"], **erasure, copies=[])
+            session.all(SQL["finish_erasure"], **erasure)
         return True
 
     all(database.transaction(batch) for _ in range(BATCHES))
@@ -78,4 +90,5 @@ def delete_old_runs(engine: Engine) -> None:
 
 def sweep_prefixes(engine: Engine) -> None:
     for prefix in engine.database.all(SQL["prefixes_to_sweep"], limit=RUNS_PER_BATCH * BATCHES):
-        engine.database.all(SQL["prefix_swept"], **prefix, blobs=engine.codec.blobs.delete_all(prefix["owner"]))
+        blobs = engine.codec.blobs.delete_all(folder_of(prefix["place"]), prefix["but"])
+        engine.database.all(SQL["prefix_swept"], **prefix, blobs=blobs)

@@ -35,10 +35,18 @@ class Failure(BaseModel):
     message: str
 
 
+class Snapshot(BaseModel):
+    digest: str
+    size: int
+    files: int
+    generation: int
+
+
 class RunSummary(BaseModel):
     run_id: str
     thread_id: str
     trace_id: str = Field(description="Of its OpenTelemetry trace.")
+    parent_run_id: str | None = Field(description="For a named agent's op, the agent's `incarnation`.")
     kind: str
     tenant: str | None
     status: Status
@@ -49,6 +57,8 @@ class RunSummary(BaseModel):
     rounds: int
     resets: int = Field(description="Of its context.")
     tool_calls: int
+    followup_dropped: bool = Field(description="It had booked a follow-up, but did not complete.")
+    workspace: Snapshot | None
     stalled: bool = Field(description="Its next step cannot be decided. It is retried hourly.")
     created_at: datetime
     ended_at: datetime | None
@@ -158,15 +168,20 @@ class Erasure(BaseModel):
         description="`erased`: nothing can be read. `swept`: the unreadable objects have left the bucket too."
     )
     tenant: str | None
-    run_id: str | None = Field(description="Null for a whole tenant.")
+    run_id: str | None = Field(description="Or an agent's `incarnation`. Null for a whole tenant.")
     by: str
     requested_at: datetime
     erased_at: datetime | None
-    runs: int
-    events: int
-    cache_entries: int
-    blobs: int
-    api_keys: int
+    runs_deleted: int
+    events_scrubbed: int
+    stream_chunks_deleted: int
+    ledger_rows_deleted: int = Field(description="What they cost stays, in rows that name no run.")
+    entity_states_scrubbed: int = Field(description="Named agents.")
+    episodes_erased: int
+    facts_erased: int = Field(description="Entries in memory.")
+    cache_entries_deleted: int
+    blobs_deleted: int
+    api_keys_deleted: int
     copies: list[str] = Field(description="Runs that began with a copy of its conversation, and were left.")
 
 

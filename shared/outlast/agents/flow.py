@@ -1,0 +1,257 @@
+"""Every transition of a named agent. It starts one op at a time, each as a child run."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from outlast.agents.state import AGENT, STATE, Held, Json, Op, State
+from outlast.engine.workflow import Command, Event, Hook, Send, SetTimer, StartActivity, StartChild, Workflow
+from outlast.loop.heartbeat import Timing
+from outlast.loop.state import LOOP
+
+EPISODE_ATTEMPTS = 3
+
+Step: TypeAlias = tuple[State, list[Command]]
+
+
+def decide(state: State | None, event: Event) -> Step:
+    if state is None:
+        now = event.data["time"]
+        state = State(now, now, event.data["tenant_declared"], event.data["is_schedule"])
+    elif event.type not in _TRANSITIONS:
+        return state, []
+    state = replace(state, now=max(state.now, event.data.get("time", 0)))
+    state, commands = _TRANSITIONS[event.type](state, event.data)
+    for go_on in (_start_due_pass, _start_next_op, _set_timer):
+        state, more = go_on(state)
+        commands += more
+    return state, [*commands, Hook("publish_agent", _attributes(state))]
+
+
+def timing_text(timing: Json | None) -> str:
+    return json.dumps(timing, sort_keys=True)
+
+
+def _attributes(state: State) -> Json:
+    return {
+        "status": state.status,
+        "wake_at": state.next_wake and state.next_wake[0],
+        "passing": state.passing,
+        "profile_timing": timing_text(state.profile_timing),
+        "keep": sorted({*state.kept.values(), *(state.op.reads if state.op else ())}),
+    }
+
+
+# Starting
+
+
+def _start_next_op(state: State) -> Step:
+    if state.op or state.paused:
+        return state, []
+    name, wake = f"s{state.ops + 1}", state.next_wake
+    if wake and wake[0] <= state.now and not (state.held and state.held[0].interrupts):
+        op = Op(name, wake[1])
+        state = replace(state, followup_at=None) if op.cause == "followup" else replace(state, tick_at=None)
+    elif state.held:
+        op = Op(name, "message", state.held[0].id)
+        state = replace(state, held=state.held[1:], chain=0, chain_tokens=0)
+    else:
+        return state, []
+    op = replace(op, reads=tuple(sorted({name, *state.kept.values()})))
+    state = replace(state, op=op, ops=state.ops + 1, chain=state.chain + (op.cause == "followup"))
+    facts: Json = {"op": {"cause": op.cause, "message": op.message, "from": state.kept}, "workspace": state.workspace}
+    if op.cause == "followup":
+        facts |= {"chain": state.chain, "chain_tokens": state.chain_tokens}
+    return state, [_child(state, name, facts)]
+
+
+def _child(state: State, name: str, facts: Json) -> StartChild:
+    return StartChild(name, LOOP, {"limits": {}, "tenant_declared": state.tenant_declared, "facts": facts})
+
+
+def _set_timer(state: State) -> Step:
+    """One that is already due needs no timer: it runs when the op in its way ends."""
+    at = wake[0] if (wake := state.next_wake) and wake[0] > state.now else None
+    if at == state.timer_at:
+        return state, []
+    return replace(state, timer_at=at), [SetTimer("woke", at and at - state.now)]
+
+
+def _retimed(state: State) -> State:
+    timing = state.profile_timing if state.heartbeat == "profile" else state.heartbeat
+    ticking = state.op and state.op.cause == "tick" and state.op.stage in ("running", "suspended")
+    at = Timing(**timing).next_after(state.now) if isinstance(timing, dict) and not ticking else None
+    return replace(state, tick_at=at)
+
+
+# The inbox
+
+
+def _message_received(state: State, data: Json) -> Step:
+    message, held = Held(data["id"], data["urgency"] == "interrupt"), list(state.held)
+    held.insert(sum(each.interrupts for each in held) if message.interrupts else len(held), message)
+    stop = [Send(f":{state.op.name}", "interrupt_requested", {})] if state.op and message.interrupts else []
+    return replace(state, held=tuple(held), active_at=state.now), [*stop]
+
+
+def _failing(state: State, code: str, op: str | None = None, **more: object) -> State:
+    error = {"code": code, "at": state.now, "ops": state.ops, **more}
+    return replace(state, error=error, kept=_without(state.kept, "error") | ({"error": op} if op else {}))
+
+
+def _without(kept: dict[str, str], *parts: str) -> dict[str, str]:
+    return {part: op for part, op in kept.items() if part not in parts}
+
+
+def _cleared(state: State, *parts: str, **changes: Any) -> State:
+    op = state.op and replace(state.op, cleared=tuple(sorted({*state.op.cleared, *parts})))
+    return replace(state, op=op, kept=_without(state.kept, *parts), **changes)
+
+
+def _workspace_reset(state: State, data: Json) -> Step:
+    places = [state.workspace["place"]] if state.workspace else []
+    discards: list[Command] = [Hook("discard", {"place": place}) for place in places]
+    discards += [_discard_snapshots(state, state.op, None)] if state.op else []
+    return _cleared(state, "workspace", workspace=None, workspace_resets=state.workspace_resets + 1), discards
+
+
+def _discard_snapshots(state: State, op: Op, but: str | None) -> Hook:
+    return Hook("discard", {"within": f"{op.name}:w{state.workspace_resets}", "but": but})
+
+
+# Finishing
+
+
+def _child_changed(state: State, report: Json) -> Step:
+    op, status = state.op, report["status"]
+    if status in ("running", "suspended"):
+        return replace(state, op=replace(op, stage=status)) if op and op.name == report["child"] else state, []
+    usage = report.get("usage", {})
+    spent = usage.get("input_tokens", 0) + usage.get("output_tokens", 0)
+    state = replace(state, tokens=state.tokens + spent)
+    return _op_ended(state, op, report, spent) if op and op.name == report["child"] else _pass_ended(state, report)
+
+
+def _op_ended(state: State, op: Op, report: Json, spent: int) -> Step:
+    facts, status = report.get("facts", {}), report["status"]
+    # A steer that no request carried is still held, and runs as a message.
+    steers = facts.get("steer_ids", [])
+    read = [op.message, *steers[: len(steers) - report.get("steers", 0)]]
+    held = tuple(message for message in state.held if message.id not in read)
+    ran = report["stop"] != "skipped"
+    state = replace(state, op=None, held=held, segments=state.segments + ran, active_at=state.now)
+    state = _retimed(state) if op.cause == "tick" else state
+    state, commands = _take_workspace(state, op, facts)
+    commands.append(Hook("finish_messages", {"op": op.name, "ids": [id for id in read if id]}))
+    if op.cause == "followup":
+        state = replace(state, kept=_without(state.kept, "booking"))
+    if status == "failed":
+        return _failing(state, "op_failed", op.name, message_id=op.message), commands
+    if not report.get("prepared"):
+        return state, commands
+    silent = status == "completed" and facts.get("silent")
+    state = _keep(state, op, facts, completed=status == "completed", unseen=bool(silent) and op.cause == "tick")
+    state = replace(state, chain_tokens=state.chain_tokens + spent * (op.cause != "tick"))
+    if facts.get("makes_episode") and not silent:
+        episode = StartActivity(f"episode:{op.name}", "episode", "tool", EPISODE_ATTEMPTS, {"op": op.name})
+        return replace(state, op=replace(op, stage="episode")), [*commands, episode]
+    return state, commands
+
+
+def _keep(state: State, op: Op, facts: Json, *, completed: bool, unseen: bool) -> State:
+    parts = {
+        "transcript": not (unseen or state.is_schedule),
+        "answer": completed and not unseen,
+        "memory": facts.get("memory_edited"),
+        "booking": completed and facts.get("booking"),
+    }
+    taken = {part: op.name for part, changed in parts.items() if changed and part not in op.cleared}
+    state = replace(state, kept=state.kept | taken)
+    if "booking" in taken:
+        state = replace(state, followup_at=state.now + facts["booking"])
+    if state.error and state.error["ops"] < state.ops and not unseen:
+        state = replace(state, error=None, kept=_without(state.kept, "error"))
+    return state
+
+
+def _take_workspace(state: State, op: Op, facts: Json) -> Step:
+    """A recorded change stands even if the op then failed. Whatever else the op stored goes."""
+    if not facts.get("touched_workspace"):
+        return state, []
+    new, old = facts.get("workspace"), state.workspace
+    if not new or new == old or new["resets"] != state.workspace_resets:
+        return state, [_discard_snapshots(state, op, None)]
+    older = [Hook("discard", {"place": old["place"]})] if old else []
+    state = replace(state, workspace=new, kept=state.kept | {"workspace": op.name})
+    return state, [*older, _discard_snapshots(state, op, new["digest"])]
+
+
+# Episodes and passes
+
+
+def _episode_added(state: State, data: Json) -> Step:
+    assert state.op
+    count = state.episodes_since_pass + 1
+    due = data.get("every") and count >= data["every"]
+    return replace(state, episodes_since_pass=count, op=replace(state.op, stage="pass_due") if due else None), []
+
+
+def _episode_lost(state: State, data: Json) -> Step:
+    return replace(_failing(state, "episode_lost"), op=None), []
+
+
+def _start_due_pass(state: State) -> Step:
+    if not (state.op and state.op.stage == "pass_due") or state.passing:
+        return state, []
+    return _start_pass(replace(state, op=replace(state.op, stage="pass")), {})
+
+
+def _start_pass(state: State, data: Json) -> Step:
+    if state.passing:
+        return state, []
+    state = replace(state, passing=True, passes=state.passes + 1, episodes_since_pass=0)
+    return state, [_child(state, f"p{state.passes}", {"pass": True})]
+
+
+def _pass_ended(state: State, report: Json) -> Step:
+    state = replace(state, passing=False)
+    if not (state.op and state.op.stage == "pass"):
+        return state, []
+    if report["status"] == "failed":
+        state = _failing(state, "op_failed", report["child"])
+    elif refused := report.get("facts", {}).get("facts_refused"):
+        state = _failing(state, "facts_refused", count=refused)
+    return replace(state, op=None), []
+
+
+def _retiming(field: str) -> Callable[[State, Json], Step]:
+    def retime(state: State, data: Json) -> Step:
+        changes: Any = {field: data["timing"]}
+        state = replace(state, **changes)
+        return _retimed(state) if field == "heartbeat" or state.heartbeat == "profile" else state, []
+
+    return retime
+
+
+_TRANSITIONS: dict[str, Callable[[State, Json], Step]] = {
+    "run_started": _retiming("profile_timing"),
+    "profile_changed": _retiming("profile_timing"),
+    "heartbeat_set": _retiming("heartbeat"),
+    "message_received": _message_received,
+    "message_refused": lambda state, data: (_failing(state, "inbox_full", message_id=data["id"]), []),
+    "paused": lambda state, data: (replace(state, paused=True), []),
+    "resumed": lambda state, data: (replace(state, paused=False), []),
+    "memory_reset": lambda state, data: (_cleared(state, "memory"), [Hook("reset_memory", {})]),
+    # A booking is part of the conversation, and would bring its text back.
+    "transcript_cleared": lambda state, data: (_cleared(state, "transcript", "booking", followup_at=None), []),
+    "workspace_reset": _workspace_reset,
+    "tick_requested": lambda state, data: (replace(state, tick_at=state.now), []),
+    "woke": lambda state, data: (replace(state, timer_at=None), []),
+    "child_changed": _child_changed,
+    "episode_added": _episode_added,
+    "task_abandoned": _episode_lost,
+    "pass_requested": _start_pass,
+}
+
+NAMED_AGENT = Workflow(AGENT, STATE, decide)

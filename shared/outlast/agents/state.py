@@ -1,0 +1,73 @@
+"""A named agent's state. It holds no text: that is in the ops that `kept` points at."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+
+AGENT = "agent"  # the workflow's name
+MAX_HELD = 256
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Held:
+    id: str
+    interrupts: bool = False
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    cause: Literal["message", "tick", "followup"]
+    message: str | None = None
+    stage: Literal["running", "suspended", "episode", "pass_due", "pass"] = "running"
+    reads: tuple[str, ...] = ()  # itself and the ops that it starts from, which retention must spare
+    cleared: tuple[str, ...] = ()  # the parts of `kept` that a control has cleared since it began
+
+
+@dataclass(frozen=True)
+class State:
+    now: float  # the latest time that an event has told it
+    active_at: float
+    tenant_declared: bool = False
+    is_schedule: bool = False  # it only ticks, and keeps nothing
+    paused: bool = False
+    held: tuple[Held, ...] = ()
+    op: Op | None = None
+    ops: int = 0
+    segments: int = 0
+    tokens: int = 0
+    # The ops whose histories hold its `transcript`, `memory`, `workspace`, `answer`, `error` and `booking`.
+    kept: dict[str, str] = field(default_factory=dict)
+    error: Json | None = None
+    workspace: Json | None = None
+    workspace_resets: int = 0
+    profile_timing: Json | None = None
+    heartbeat: Literal["profile", "off"] | Json = "profile"  # or a custom one's timing
+    tick_at: float | None = None
+    followup_at: float | None = None
+    chain: int = 0  # follow-ups since a person's message
+    chain_tokens: int = 0
+    timer_at: float | None = None
+    passes: int = 0
+    passing: bool = False
+    episodes_since_pass: int = 0
+
+    @property
+    def status(self) -> str:
+        if self.paused:
+            return "paused"
+        if not self.op:
+            return "idle"
+        return "waiting_approval" if self.op.stage == "suspended" else "running"
+
+    @property
+    def next_wake(self) -> tuple[float, Literal["followup", "tick"]] | None:
+        wakes: list[tuple[float | None, Literal["followup", "tick"]]]
+        wakes = [(self.followup_at, "followup"), (self.tick_at, "tick")]
+        return None if self.paused else min(((at, why) for at, why in wakes if at is not None), default=None)
+
+
+STATE = TypeAdapter(State)

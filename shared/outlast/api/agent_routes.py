@@ -1,0 +1,132 @@
+"""Send to named agents, and read them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Annotated
+
+from aws_lambda_powertools.event_handler.openapi.params import Query
+
+from outlast.agents.directory import SQL, Address, Agent
+from outlast.agents.inbox import Inbox, InboxFull
+from outlast.agents.state import MAX_HELD
+from outlast.agents.window import window_of
+from outlast.api import agent_views, views
+from outlast.api.admission import admit, kind_named
+from outlast.api.agent_views import agent_at
+from outlast.api.bodies import SendControl, SendMessage
+from outlast.api.paging import Limit, Name, Position, Time, Wait, in_utc, poll
+from outlast.api.problems import Problem, Reply, reply
+from outlast.api.resolver import app, request
+from outlast.engine.runs import new_id
+from outlast.loop.heartbeat import Heartbeat
+from outlast.loop.limits import Widens
+from outlast.loop.manifest import Kind
+from outlast.wire import MessagePage
+from outlast.wire import agents as wire
+
+_NAME = r"(?!\.+$)[A-Za-z0-9._@+-]{1,200}"
+_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+
+Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,17}\.[a-z0-9_]{1,64}$")]
+Version = Annotated[int | None, Query(ge=0, le=2**31, description="Wait for a later `version` instead.")]
+
+
+@app.endpoint("POST /v1/agents/<kind>/<name>/messages", "caller", wire.Receipt, status=202)
+def send_message(kind: str, name: str, message: SendMessage) -> Reply:
+    """Send an agent a message; the first makes the agent"""
+    id, task = message.id or new_id("message"), message.model_dump(include={"input", "context", "stream"})
+    inbox = _inbox(kind_named(kind), kind, name, message.tenant)
+    try:
+        inbox.send(id, message.urgency, {field: value for field, value in task.items() if value is not None})
+    except InboxFull:
+        detail = f"The message {id} was refused: the agent already holds {MAX_HELD}."
+        raise Problem(429, "inbox_full", detail, 5) from None
+    return reply(_receipt(agent_at(kind, name, message.tenant), id), 202)
+
+
+@app.endpoint("POST /v1/agents/<kind>/<name>/controls", "caller", wire.Agent)
+def send_control(kind: str, name: str, control: SendControl) -> Reply:
+    """Pause, resume or reset an agent, or set its heartbeat"""
+    profile, heartbeat = kind_named(kind), control.heartbeat
+    inbox = _inbox(profile, kind, name, control.tenant)
+    if heartbeat is None:  # a misspelt name must not look like an agent that was paused
+        agent_at(kind, name, control.tenant)
+        inbox.control(control.op, control.id, control.reason)
+    elif isinstance(heartbeat, Heartbeat):
+        try:
+            heartbeat.check_that_it_narrows(profile.heartbeat, profile.limits)
+        except Widens as error:
+            raise Problem(422, "widens_profile", f"{error}.") from None
+        inbox.control(control.op, control.id, heartbeat.model_dump(exclude_unset=True), timing=heartbeat.timing)
+    else:
+        inbox.control(control.op, control.id, None, timing=heartbeat)
+    return reply(agent_views.whole(agent_at(kind, name, control.tenant)))
+
+
+@app.endpoint("GET /v1/agents", "reader", wire.AgentPage)
+def list_agents(
+    kind: Name = None,
+    status: Annotated[wire.AgentStatus | None, Query()] = None,
+    tenant: Name = None,
+    wakes_before: Time = None,
+    cursor: Cursor = None,
+    limit: Limit = 50,
+) -> Reply:
+    """List agents, oldest first; with `wakes_before`, soonest first"""
+    after_time, _, after = (cursor or "0.").partition(".")
+    rows = request.engine.database.all(
+        SQL["list_waking_agents" if wakes_before else "list_agents"],
+        kind=kind,
+        status=status,
+        tenant=request.tenant(tenant),
+        before=wakes_before and in_utc(wakes_before),
+        after_time=_EPOCH + int(after_time) * _MICROSECOND,
+        after=after,
+        limit=limit + 1,
+    )
+    page = [wire.AgentSummary(**agent_views.summary(Agent.of(row))) for row in rows[:limit]]
+    last = rows[limit - 1] if len(rows) > limit else None
+    next_cursor = f"{(last.get('next_wake_at', _EPOCH) - _EPOCH) // _MICROSECOND}.{last['id']}" if last else None
+    return reply(wire.AgentPage(agents=page, next_cursor=next_cursor))
+
+
+@app.endpoint("GET /v1/agents/<kind>/<name>", "reader", wire.Agent)
+def get_agent(kind: str, name: str, tenant: Name = None, wait: Wait = 0, after: Version = None) -> Reply:
+    """Read an agent, waiting while it is running"""
+
+    def has_news(agent: Agent) -> bool:
+        return agent_views.status_of(agent) != "running" if after is None else agent.run.decided > after
+
+    return reply(agent_views.whole(poll(lambda: agent_at(kind, name, tenant), has_news, wait)))
+
+
+@app.endpoint("GET /v1/agents/<kind>/<name>/messages", "reader", MessagePage)
+def list_agent_messages(kind: str, name: str, tenant: Name = None, cursor: Position = 0, limit: Limit = 500) -> Reply:
+    """Read the conversation that an agent's next op will start from"""
+    found, profile = agent_views.transcript_holding(agent_at(kind, name, tenant), "transcript"), kind_named(kind)
+    messages = window_of(*found, profile.window, profile.limits.max_request_bytes) if found else []
+    return reply(views.message_page(messages, cursor, limit))
+
+
+@app.endpoint("GET /v1/agents/<kind>/<name>/inbox/<id>", "reader", wire.Receipt)
+def get_receipt(kind: str, name: str, id: str, tenant: Name = None) -> Reply:
+    """Learn which run took a message"""
+    return reply(_receipt(agent_at(kind, name, tenant), id))
+
+
+def _inbox(profile: Kind, kind: str, name: str, named_tenant: str | None) -> Inbox:
+    if not re.fullmatch(_NAME, name):
+        raise Problem(422, "invalid_name", "An agent's name is 1 to 200 of A-Za-z0-9._@+- and not only dots.")
+    tenant, key = request.tenant(named_tenant), request.key
+    timing = profile.heartbeat.timing if profile.heartbeat else None
+    return Inbox(
+        request.engine, Address(tenant, kind, name), key.id, timing, tenant != key.tenant, partial(admit, tenant, 1)
+    )
+
+
+def _receipt(agent: Agent, id: str) -> wire.Receipt:
+    if not (row := request.engine.database.one(SQL["read_message"], run_id=agent.id, id=id)):
+        raise Problem(404, "message_not_found", f"The agent {agent.address} has had no message {id}.")
+    in_flight = agent.state.op and agent.state.op.message == id
+    return wire.Receipt(agent_id=agent.address, id=id, run_id=agent.op_id if in_flight else row["op"])

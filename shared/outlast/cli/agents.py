@@ -1,0 +1,172 @@
+"""`outlast agents` and `outlast schedules`."""
+
+import sys
+from contextlib import suppress
+from itertools import islice
+from typing import Annotated, Any, Literal
+
+import typer
+
+from outlast.cli.following import follow
+from outlast.cli.groups import group
+from outlast.cli.output import AsJson, inline, json_object, say, say_one, say_table
+from outlast.cli.runs import Attachments, Stream, content_of, streams
+from outlast.cli.tenants import Yes, confirm_erasing, say_report
+from outlast.client import Client
+from outlast.wire.agents import AgentStatus, Receipt, Urgency
+
+AgentId = Annotated[str, typer.Argument(metavar="KIND/NAME")]
+
+app = group("List, talk to and manage named agents.")
+schedules = group("List heartbeat schedules, and start a tick.")
+
+
+@app.command("list")
+def list_agents(
+    kind: str | None = None,
+    status: AgentStatus | None = None,
+    tenant: str | None = None,
+    wakes_before: Annotated[str | None, typer.Option(help="A time, or epoch milliseconds.")] = None,
+    limit: Annotated[int, typer.Option(min=1)] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List agents."""
+    say_table(
+        islice(Client().agents(kind=kind, status=status, tenant=tenant, wakes_before=wakes_before), limit),
+        as_json,
+        "AGENT TENANT STATUS HELD TOKENS ACTIVE WAKES FOR",
+        lambda a: (
+            a.agent_id,
+            a.tenant,
+            a.status,
+            a.held,
+            a.tokens_used,
+            a.last_active_at,
+            a.next_wake_at,
+            a.wake_reason,
+        ),
+    )
+
+
+@app.command()
+def describe(agent_id: AgentId, tenant: str | None = None, as_json: AsJson = False) -> None:
+    """Show an agent's state."""
+    agent = Client().agent(agent_id, tenant=tenant)
+    fields = agent.model_dump(mode="json", exclude_none=True)
+    say_one(agent, as_json, "\n".join(f"{name}: {inline(value)}" for name, value in fields.items()))
+
+
+@app.command()
+def send(
+    agent_id: AgentId,
+    input: str,
+    id: Annotated[str | None, typer.Option(help="A repeat of an id changes nothing.")] = None,
+    urgency: Urgency = "queue",
+    attach: Attachments = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Follow the run that takes it.")] = False,
+    tenant: str | None = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send an agent a message. The first makes the agent."""
+    client, live = Client(), wait and streams(None, as_json)
+    receipt = client.send(agent_id, content_of(input, attach), id=id, urgency=urgency, tenant=tenant, stream=live)
+    if wait:
+        _follow(client, receipt, tenant, as_json)
+    else:
+        say_one(receipt, as_json, f"Sent as {receipt.id}.")
+
+
+@app.command()
+def chat(agent_id: AgentId, tenant: str | None = None, stream: Stream = None) -> None:
+    """Talk to an agent, a line at a time. End with Ctrl-D."""
+    client = Client()
+    for line in iter(_read_line, ""):
+        if text := line.strip():
+            with suppress(typer.Exit):
+                _follow(
+                    client, client.send(agent_id, text, tenant=tenant, stream=streams(stream, False)), tenant, False
+                )
+
+
+def _read_line() -> str:
+    typer.echo("> " * sys.stdin.isatty(), nl=False, err=True)
+    return str(sys.stdin.readline())
+
+
+def _follow(client: Client, receipt: Receipt, tenant: str | None, as_json: bool) -> None:
+    def run_id(_: object = None) -> str | None:
+        return client.receipt(receipt.agent_id, receipt.id, tenant=tenant).run_id
+
+    if not receipt.run_id:
+        say("The agent is busy or paused, so the message is held.", err=True)
+        client.wait_for_agent(receipt.agent_id, run_id, tenant=tenant)
+    follow(client, client.get(receipt.run_id or run_id() or ""), as_json)
+
+
+@app.command()
+def pause(agent_id: AgentId, reason: str | None = None, tenant: str | None = None, as_json: AsJson = False) -> None:
+    """Hold an agent's messages and wakes. An op in flight goes on."""
+    say_one(Client().control(agent_id, "pause", reason=reason, tenant=tenant), as_json, "Paused.")
+
+
+@app.command()
+def resume(agent_id: AgentId, tenant: str | None = None, as_json: AsJson = False) -> None:
+    """Let a paused agent go on."""
+    say_one(Client().control(agent_id, "resume", tenant=tenant), as_json, "Resumed.")
+
+
+@app.command()
+def reset(
+    agent_id: AgentId,
+    part: Literal["memory", "transcript", "workspace"],
+    tenant: str | None = None,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Clear one part of an agent."""
+    confirm_erasing(yes, f"the {part} of {agent_id}")
+    op: Any = "clear_transcript" if part == "transcript" else f"reset_{part}"
+    say_one(Client().control(agent_id, op, tenant=tenant), as_json, "Cleared.")
+
+
+@app.command()
+def heartbeat(
+    agent_id: AgentId,
+    setting: Annotated[str, typer.Argument(help='`profile`, `off`, or a JSON object such as {"every": 600}.')],
+    tenant: str | None = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set an agent's heartbeat."""
+    wanted: Any = setting if setting in ("profile", "off") else json_object(setting)
+    say_one(Client().control(agent_id, "set_heartbeat", heartbeat=wanted, tenant=tenant), as_json, "Set.")
+
+
+@app.command()
+def erase(
+    agent_id: AgentId,
+    copies: Annotated[bool, typer.Option("--copies", help="Also the forks of its runs.")] = False,
+    tenant: str | None = None,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Halt an agent, and erase it with its runs, memory, episodes and workspace."""
+    confirm_erasing(yes, f"the agent {agent_id}")
+    say_report(Client().erase_agent(agent_id, copies=copies, tenant=tenant), as_json)
+
+
+@schedules.command("list")
+def list_schedules(tenant: str | None = None, as_json: AsJson = False) -> None:
+    """List the deployed schedules."""
+    say_table(
+        Client().schedules(tenant=tenant),
+        as_json,
+        "NAME KIND TENANT NEXT RUNNING",
+        lambda schedule: (schedule.name, schedule.kind, schedule.tenant, schedule.next_tick_at, schedule.run_id),
+    )
+
+
+@schedules.command()
+def tick(name: str, as_json: AsJson = False) -> None:
+    """Start a tick now, and follow it."""
+    client = Client()
+    follow(client, client.tick(name), as_json)

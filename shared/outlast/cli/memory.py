@@ -1,0 +1,57 @@
+"""`outlast memory`."""
+
+from typing import Annotated
+
+import typer
+
+from outlast.cli.following import follow
+from outlast.cli.output import AsJson, inline, say_one, say_table
+from outlast.cli.tenants import Yes, confirm_erasing
+from outlast.client import Client
+
+Scope = Annotated[str, typer.Argument(help="A named agent's is agent:KIND/NAME.")]
+
+app = typer.Typer(help="Read, forget and consolidate memory.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command()
+def show(scope: Scope, tenant: str | None = None, as_json: AsJson = False) -> None:
+    """Show a scope's entries."""
+    memory = Client().memory(scope, tenant=tenant)
+    lines = [f"{block}: {inline(entry)}" for block, entries in memory.blocks.items() for entry in entries]
+    say_one(memory, as_json, "\n".join(lines) or "It is empty.")
+
+
+@app.command()
+def episodes(scope: Scope, tenant: str | None = None, as_json: AsJson = False) -> None:
+    """List a scope's episodes."""
+    say_table(
+        Client().episodes(scope, tenant=tenant),
+        as_json,
+        "AT CONSOLIDATED TEXT",
+        lambda episode: (episode.at, "yes" if episode.consolidated else "no", episode.text),
+    )
+
+
+@app.command()
+def forget(scope: Scope, tenant: str | None = None, yes: Yes = False, as_json: AsJson = False) -> None:
+    """Delete a scope's entries and episodes."""
+    confirm_erasing(yes, f"the memory {scope}")
+    client = Client()
+    client.forget(scope, tenant=tenant)
+    say_one(client.memory(scope, tenant=tenant), as_json, "Forgotten.")
+
+
+@app.command()
+def consolidate(
+    agent_id: Annotated[str | None, typer.Argument(metavar="[KIND/NAME]")] = None,
+    tenant: str | None = None,
+    as_json: AsJson = False,
+) -> None:
+    """Turn one agent's episodes into memory, or start the passes that the schedule would."""
+    client = Client()
+    if agent_id:
+        follow(client, client.start_pass(agent_id, tenant=tenant), as_json)
+    else:
+        firing = client.consolidate(tenant=tenant)
+        say_one(firing, as_json, f"{firing.due} of {firing.listed} agents were due. Started {firing.started} passes.")

@@ -1,0 +1,1 @@
+"""What an agent remembers: entries, episodes, and the passes that turn one into the other."""

@@ -1,0 +1,134 @@
+"""The client's methods for named agents, schedules and memory. An `agent_id` is `<kind>/<name>`."""
+
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import Any, Literal
+from urllib.parse import quote
+
+from pydantic_core import to_jsonable_python
+
+from outlast.connection import ApiError, Connection, Input, waits_within
+from outlast.wire import Erasure, Run
+from outlast.wire.agents import (
+    Agent,
+    AgentStatus,
+    AgentSummary,
+    Consolidation,
+    Control,
+    Episode,
+    Memory,
+    Receipt,
+    Schedule,
+    Urgency,
+)
+
+
+class NamedAgents(Connection):
+    def send(
+        self, /, agent_id: str, input: Input, *, id: str | None = None, urgency: Urgency = "queue", **settings: Any
+    ) -> Receipt:
+        """The first message makes the agent. `settings` are `tenant`, `context` and `stream`."""
+        body = {"input": input, "id": id or secrets.token_hex(16), "urgency": urgency, **settings}
+        path = _path(agent_id) + "/messages"
+        return Receipt(**self._request("POST", path, json=to_jsonable_python(body, bytes_mode="base64")))
+
+    def receipt(self, agent_id: str, id: str, *, tenant: str | None = None) -> Receipt:
+        """Which run took a message."""
+        path = f"{_path(agent_id)}/inbox/{quote(id, safe='')}"
+        return Receipt(**self._request("GET", path, params=_given(tenant=tenant)))
+
+    def control(
+        self,
+        agent_id: str,
+        op: Control,
+        *,
+        reason: str | None = None,
+        heartbeat: Literal["profile", "off"] | Mapping[str, Any] | None = None,
+        tenant: str | None = None,
+    ) -> Agent:
+        """It applies at once, even while the agent is busy or paused."""
+        body = {"op": op, "id": secrets.token_hex(16), "reason": reason, "heartbeat": heartbeat, "tenant": tenant}
+        if isinstance(heartbeat, Mapping):
+            body["heartbeat"] = {k: v.total_seconds() if isinstance(v, timedelta) else v for k, v in heartbeat.items()}
+        return Agent(**self._request("POST", _path(agent_id) + "/controls", json=body))
+
+    def agent(self, agent_id: str, *, tenant: str | None = None) -> Agent:
+        return Agent(**self._request("GET", _path(agent_id), params=_given(tenant=tenant)))
+
+    def wait_for_agent(
+        self,
+        agent_id: str,
+        until: Callable[[Agent], object] = lambda agent: agent.status != "running",
+        *,
+        timeout: float | None = None,
+        tenant: str | None = None,
+    ) -> Agent:
+        """The agent, once `until` holds of it. Raises `TimeoutError` after `timeout` seconds."""
+        version = 0
+        for wait in waits_within(timeout):
+            params = _given(tenant=tenant, wait=wait, after=version)
+            if until(agent := Agent(**self._request("GET", _path(agent_id), params=params))):
+                return agent
+            version = agent.version
+        raise TimeoutError(f"The agent {agent_id} was not as wanted within {timeout} s.")
+
+    def agents(
+        self,
+        *,
+        kind: str | None = None,
+        status: AgentStatus | None = None,
+        tenant: str | None = None,
+        wakes_before: datetime | int | str | None = None,
+    ) -> Iterator[AgentSummary]:
+        """Oldest first, or with `wakes_before` (a time, or epoch milliseconds) soonest first."""
+        found = self._pages("/v1/agents", kind=kind, status=status, tenant=tenant, wakes_before=wakes_before)
+        return (AgentSummary(**agent) for agent in found)
+
+    def agent_messages(self, agent_id: str, *, tenant: str | None = None) -> list[dict[str, Any]]:
+        """The conversation that its next op will start from."""
+        return list(self._pages(_path(agent_id) + "/messages", tenant=tenant))
+
+    def erase_agent(self, agent_id: str, *, copies: bool = False, tenant: str | None = None) -> Erasure:
+        return Erasure(**self._request("DELETE", _path(agent_id), params=_given(copies=copies, tenant=tenant)))
+
+    def schedules(self, *, tenant: str | None = None) -> Iterator[Schedule]:
+        return (Schedule(**schedule) for schedule in self._pages("/v1/schedules", tenant=tenant))
+
+    def tick(self, schedule: str) -> Run:
+        """Start one of the schedule's ticks now."""
+        return Run(**self._request("POST", f"/v1/schedules/{quote(schedule, safe='')}/ticks", pauses=()))
+
+    def memory(self, scope: str, *, tenant: str | None = None) -> Memory:
+        """A named agent's scope is `agent:<kind>/<name>`."""
+        return Memory(**self._request("GET", "/v1/memory", params=_given(scope=scope, tenant=tenant)))
+
+    def forget(self, scope: str, *, tenant: str | None = None) -> None:
+        """Delete a scope's entries and episodes."""
+        self._request("DELETE", "/v1/memory", params=_given(scope=scope, tenant=tenant))
+
+    def episodes(self, scope: str, *, tenant: str | None = None) -> Iterator[Episode]:
+        return (Episode(**episode) for episode in self._pages("/v1/episodes", scope=scope, tenant=tenant))
+
+    def start_pass(self, agent_id: str, *, tenant: str | None = None) -> Run:
+        """Turn the agent's episodes into memory now. If a pass is running, that one is returned."""
+        return Run(**self._request("POST", _path(agent_id) + "/passes", params=_given(tenant=tenant)))
+
+    def consolidate(self, *, tenant: str | None = None) -> Consolidation:
+        """Start the passes that the schedule would."""
+        return Consolidation(**self._request("POST", "/v1/consolidations", params=_given(tenant=tenant)))
+
+    def consolidations(self, *, tenant: str | None = None) -> Iterator[Consolidation]:
+        """Newest first."""
+        return (Consolidation(**firing) for firing in self._pages("/v1/consolidations", tenant=tenant))
+
+
+def _path(agent_id: str) -> str:
+    kind, _, name = agent_id.partition("/")
+    if not (kind.strip(".") and name.strip(".")):  # dots alone would be taken as steps in the path
+        raise ApiError(0, "invalid_agent_id", f"An agent's id is `<kind>/<name>`, not {agent_id!r}.")
+    return f"/v1/agents/{quote(kind, safe='')}/{quote(name, safe='')}"
+
+
+def _given(**params: object) -> dict[str, object]:
+    return {name: value for name, value in params.items() if value is not None}

@@ -1,0 +1,1 @@
+"""Files that last across steps, and a sandbox to work on them."""

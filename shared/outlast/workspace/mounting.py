@@ -1,0 +1,109 @@
+"""Give a call that declares `uses_workspace` a folder with the files, and save what it changed."""
+
+import asyncio
+import tempfile
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic_ai import RunContext, ToolDefinition
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.messages import ToolCallPart
+
+from outlast.engine import runs
+from outlast.engine.codec import CorruptHistory
+from outlast.engine.worker import Outcome
+from outlast.engine.workflow import Json
+from outlast.loop.context import CURRENT_CALL
+from outlast.loop.lasting import Workspace
+from outlast.loop.step import Proceed, Step
+from outlast.loop.tools import declares, effect_of
+from outlast.workspace import sandbox, snapshots
+
+
+def offer_workspace(step: Step, proceed: Proceed) -> list[Outcome]:
+    if not (caps := caps_of(step)):
+        return proceed()
+    if step.profile.sandbox:
+        step.opening.toolbox.built_in.append(sandbox.TOOL)
+    if not step.is_turn:
+        step.opening.capabilities.append(_Mounter(step, caps))
+    outcomes = proceed()
+    first = outcomes[0]
+    if first.data.get("calls") and not step.state.facts.get("touched_workspace"):
+        step.facts["touched_workspace"] = True  # before any call runs, since one that crashes records nothing
+    if first.data.get("outcome") != "success":
+        step.facts.pop("workspace", None)
+    return outcomes
+
+
+def caps_of(step: Step) -> Workspace | None:
+    wanted = step.profile.sandbox or step.transcript.task.get("workspace")
+    return step.profile.workspace or (Workspace() if wanted else None)
+
+
+@dataclass
+class _Mounter(AbstractCapability[Any]):
+    step: Step
+    caps: Workspace
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: Json,
+        handler: Callable[[Json], Awaitable[Any]],
+    ) -> Any:
+        if not declares(tool_def, "uses_workspace"):
+            return await handler(args)
+        with tempfile.TemporaryDirectory(prefix="outlast-workspace-") as name:
+            resets, before = await asyncio.to_thread(self._mount, folder := Path(name))
+            token = CURRENT_CALL.set(replace(CURRENT_CALL.get(), workspace=folder))
+            try:
+                result = await handler(args)
+            finally:
+                CURRENT_CALL.reset(token)
+            if not (self.step.state.limits.read_only or effect_of(tool_def) == "read_only"):
+                await asyncio.to_thread(self._save, folder, resets, before)
+        return result
+
+    @property
+    def _snapshot(self) -> Json:
+        return self.step.facts.get("workspace") or self.step.state.facts.get("workspace") or {}
+
+    def _resets(self) -> int:
+        """How often its agent's workspace has been reset. A snapshot from before the last time is gone."""
+        parent = self.step.claim.run.parent
+        agent = runs.find(self.step.engine, parent) if parent and "op" in self.step.state.facts else None
+        return int((agent.state or {}).get("workspace_resets", 0)) if agent else 0
+
+    def _mount(self, folder: Path) -> tuple[int, snapshots.Files]:
+        try:
+            with self.step.our_own_work(CorruptHistory):
+                live = self._snapshot.get("resets") == (resets := self._resets())
+                files = snapshots.load(self.step.engine.codec, self._snapshot) if live else {}
+        except CorruptHistory:
+            raise ToolFailed("Not run: the workspace's snapshot is missing or was altered.") from None
+        snapshots.write_to(folder, files)
+        return resets, files
+
+    def _save(self, folder: Path, resets: int, before: snapshots.Files) -> None:
+        step = self.step
+        try:
+            files = snapshots.read_from(folder, self.caps)
+        except snapshots.TooLarge as error:
+            raise ToolFailed(
+                f"The call ran, but its changes were not saved: the workspace would hold {error}."
+            ) from None
+        if files == before:
+            return
+        with step.our_own_work():
+            saved = snapshots.save(step.engine.codec, f"{step.claim.run.id}:w{resets}", files)
+            overtaken = self._resets() != resets
+        if overtaken:
+            raise ToolFailed("The call ran, but its changes were not saved: the workspace was reset meanwhile.")
+        step.facts["workspace"] = saved | {"resets": resets, "generation": self._snapshot.get("generation", 0) + 1}
