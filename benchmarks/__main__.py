@@ -23,6 +23,8 @@ SYSTEMS_OF = {
     "share": ["Outlast"],
     "waiting": ["Outlast"],
     "budget": ["Outlast"],
+    "long_life": ["Outlast"],
+    "idle_agents": ["Outlast"],
     "imports": ["Outlast"],
 }
 BESIDE_PEERS = {

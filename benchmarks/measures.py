@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import resource
+import secrets
 import statistics
 import sys
 import time
@@ -12,8 +13,7 @@ from functools import wraps
 import psycopg
 
 from benchmarks import ours, peers, workload
-from outlast import Harness, Rules
-from outlast.activities import AgentActivities
+from outlast import Rules
 from outlast.bridge.model_step import ModelStep
 from outlast.loop import call
 from outlast_functions import sweeper
@@ -117,10 +117,7 @@ FROM outlast.{table} row, generate_series({start}, {stop}) n WHERE {id} = '{run}
 
 def waiting(system, sql):
     """A sweep that finds 100 lost wake-ups, and a page of approvals, among many runs that wait."""
-    system.harness = Harness()
-    system.harness.add(workload.make_agent(), policy=Rules(write="ask"))
-    system.worker.activities = AgentActivities(system.worker.engine, system.harness, None)
-    system.set_up()
+    system.set_up(workload.make_agent(), policy=Rules(write="ask"))
     system.run(1, 51)
     run, found, start = sql("SELECT id FROM outlast.runs"), {}, 52
     for count in (1000, 100_000):
@@ -161,6 +158,62 @@ def budget(system, sql):
         sql("VACUUM ANALYZE")
         sql("CHECKPOINT")
         start, found[f"budget_{count}"] = count + 1, statistics.median(milliseconds(reserve) for _ in range(201))
+    return found
+
+
+def long_life(system, sql):
+    """A named agent's 250th and 1,000th messages: the median time and the mean bytes of the 50 that end there."""
+    system.set_up(workload.make_talker())
+    found, times = {}, []
+
+    def converse():
+        system.request("POST", "/v1/agents/bench/a/messages", {"input": secrets.token_hex(100)})
+        system.drain()
+
+    for count in (250, 1000):
+        times += [milliseconds(converse) for _ in range(count - 50 - len(times))]
+        sql("VACUUM ANALYZE")
+        before = sql(STORED) + sum(map(len, system.cloud.blobs.values()))
+        times += [milliseconds(converse) for _ in range(50)]
+        stored = sql(STORED) + sum(map(len, system.cloud.blobs.values())) - before
+        found |= {f"message_{count}_ms": statistics.median(times[-50:]), f"message_{count}_kib": stored / 50 / 1024}
+    assert system.request("GET", "/v1/agents/bench/a")["segments"] == 1000
+    return found
+
+
+# Copies of a real agent that is idle, each due to tick a minute after the last.
+CLONE_AGENTS = """
+WITH copy AS (SELECT n, 'agent_f' || md5(n::text) AS id FROM generate_series({start}, {stop}) n), runs AS (
+    INSERT INTO outlast.runs SELECT (json_populate_record(row, json_build_object(
+        'id', copy.id, 'thread_id', copy.id, 'request_key', sha256(copy.id::bytea)
+    ))).* FROM outlast.runs row, copy WHERE row.id = '{run}'
+), tasks AS (
+    INSERT INTO outlast.tasks SELECT (json_populate_record(row, json_build_object('run_id', id))).*
+    FROM outlast.tasks row, copy WHERE run_id = '{run}'
+)
+INSERT INTO outlast.agents SELECT (json_populate_record(row, json_build_object(
+    'run_id', id, 'name', n, 'next_wake_at', next_wake_at + n * interval '1 minute'
+))).* FROM outlast.agents row, copy WHERE run_id = '{run}'
+"""
+
+
+def idle_agents(system, sql):
+    """A message to a new agent, through to its answer, and a page of those that are due, among many that are idle."""
+    system.set_up(workload.make_talker(), heartbeat={"every": 86_400})
+    found, start, names = {}, 1, itertools.count()
+
+    def converse():
+        system.request("POST", f"/v1/agents/bench/new{next(names)}/messages", {"input": "hi"})
+        system.drain()
+
+    converse()
+    run, due = sql("SELECT run_id FROM outlast.agents"), f"/v1/agents?wakes_before={int(time.time() + 100_000) * 1000}"
+    for count in (1000, 100_000):
+        sql(CLONE_AGENTS.format(start=start, stop=count, run=run))
+        sql("VACUUM ANALYZE")
+        sql("CHECKPOINT")
+        start, found[f"send_{count}"] = count + 1, statistics.median(milliseconds(converse) for _ in range(31))
+        found[f"due_{count}"] = statistics.median(milliseconds(system.request, "GET", due) for _ in range(31))
     return found
 
 

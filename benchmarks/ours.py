@@ -30,7 +30,11 @@ class Outlast:
         self.worker = Worker(ours, AgentActivities(ours, self.harness, None), lease_seconds=30, chain=self.chain)
         gc.freeze()  # as the activity function does
 
-    def set_up(self):
+    def set_up(self, agent=None, **profile):
+        if agent:
+            self.harness = Harness()
+            self.harness.add(agent, **profile)
+            self.worker.activities = AgentActivities(self.worker.engine, self.harness, None)
         migrate.handle(self.engine.database, manifest_of(self.harness), KEY)
 
     def run(self, turns, runs=1):
@@ -48,7 +52,8 @@ class Outlast:
         return self.request("GET", f"/v1/runs/{task['run_id']}")["output"]
 
     def request(self, method, path, body=None):
-        event = http_event(method, path, "", {"authorization": f"Bearer {KEY}"}, json.dumps(body).encode())
+        path, _, query = path.partition("?")
+        event = http_event(method, path, query, {"authorization": f"Bearer {KEY}"}, json.dumps(body).encode())
         reply = api.handle(self.services, event, Context())
         assert reply["statusCode"] < 300, reply
         return json.loads(reply["body"])

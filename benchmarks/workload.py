@@ -32,3 +32,12 @@ async def respond(messages, info):
 
 def make_agent(tool=fetch, **options):
     return Agent(FunctionModel(respond), name="bench", tools=[tool], **options)
+
+
+def make_talker():
+    """It answers with 200 characters, and calls nothing."""
+
+    async def talk(messages, info):
+        return ModelResponse([TextPart(secrets.token_hex(100))], usage=RequestUsage(input_tokens=100, output_tokens=10))
+
+    return Agent(FunctionModel(talk), name="bench")

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from outlast.bridge.healing import Repair, SelfHealing
     from outlast.client import Client
     from outlast.connection import ApiError
+    from outlast.local.in_process import temporary_deployment
     from outlast.loop.context import Delivery, RunInfo, current_call
     from outlast.loop.harness import Harness
     from outlast.loop.policy import Deny, Rules, ToolCall
@@ -36,6 +37,7 @@ _HOMES = {
     "RunNotCompleted": "wire",
     "ToolCall": "loop.policy",
     "current_call": "loop.context",
+    "temporary_deployment": "local.in_process",
 }
 __all__ = [
     "ApiError",
@@ -55,6 +57,7 @@ __all__ = [
     "SelfHealing",
     "ToolCall",
     "current_call",
+    "temporary_deployment",
 ]
 
 if not TYPE_CHECKING:

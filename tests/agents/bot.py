@@ -6,7 +6,6 @@ from pydantic_ai import ModelResponse, RequestUsage, TextPart, ToolReturnPart, U
 
 from outlast.agents.followups import WAKE
 from outlast.loop.heartbeat import PROMPT
-from outlast.loop.transcript import NOTES_CALL_ID
 from tests.loop.shop import Shop
 from tests.scripted import call
 
@@ -28,7 +27,7 @@ class Bot(Shop):
             -1
         ]
         said = "episodes" if said.startswith('[{"id"') else _NAMES.get(said, said)
-        turn = sum(isinstance(m, ModelResponse) and not _is_notes(m) for m in messages[at:])
+        turn = sum(isinstance(m, ModelResponse) and bool(m.model_name) for m in messages[at:])  # its own
         self.heard += [said] * (turn == 0)
         reply = [*self.replies.get(said, ()), *[f"re: {said}"] * (turn + 1)][turn]
         reply = reply(messages) if callable(reply) else deepcopy(reply)
@@ -45,10 +44,6 @@ class Bot(Shop):
     @property
     def tools(self):
         return {tool.name for tool in self.infos[-1].function_tools}
-
-
-def _is_notes(response):
-    return any(getattr(part, "tool_call_id", None) == NOTES_CALL_ID for part in response.parts)
 
 
 def fail(messages):

@@ -19,5 +19,17 @@ def http(deployment):
 
 @pytest.fixture
 def snapshot(sql):
-    tables = ("runs", "events", "tasks", "waits", "api_keys", "budgets", "limits", "erasures", "audit")
+    tables = (
+        "runs",
+        "events",
+        "tasks",
+        "waits",
+        "api_keys",
+        "budgets",
+        "limits",
+        "erasures",
+        "audit",
+        "memories",
+        "firings",
+    )
     return lambda: [sql(f"SELECT row::text FROM outlast.{table} row ORDER BY 1") for table in tables]

@@ -1,7 +1,9 @@
 import pytest
 
-from outlast import ApiError, Client
-from tests.scripted import run
+from outlast import ApiError, Client, Harness, Rules
+from tests.agents.bot import SCOPE, Bot, remember, tell
+from tests.agents.test_workspaces import with_files
+from tests.scripted import call, run
 
 OPERATOR_OF_ALL = "an operator with no tenant"
 ROLES = ["reader", "caller", "approver", "operator", OPERATOR_OF_ALL]
@@ -29,6 +31,23 @@ ROUTES = {
     "GET /v1/audit": ("operator", None),
     "DELETE /v1/runs/{run_id}": ("operator", None),
     "GET /v1/erasures/{erasure_id}": ("operator", None),
+    "GET /v1/runs/{run_id}/files": ("reader", None),
+    "GET /v1/runs/{run_id}/file": ("reader", None),
+    "GET /v1/agents": ("reader", None),
+    "GET /v1/agents/{kind}/{name}": ("reader", None),
+    "GET /v1/agents/{kind}/{name}/messages": ("reader", None),
+    "GET /v1/agents/{kind}/{name}/inbox/{id}": ("reader", None),
+    "POST /v1/agents/{kind}/{name}/messages": ("caller", {"input": "hi", "tenant": "acme"}),
+    "POST /v1/agents/{kind}/{name}/controls": ("caller", {"op": "pause", "tenant": "acme"}),
+    "POST /v1/agents/{kind}/{name}/passes": ("caller", None),
+    "DELETE /v1/agents/{kind}/{name}": ("operator", None),
+    "GET /v1/schedules": ("reader", None),
+    "POST /v1/schedules/{name}/ticks": ("caller", None),
+    "GET /v1/memory": ("reader", None),
+    "DELETE /v1/memory": ("caller", None),
+    "GET /v1/episodes": ("reader", None),
+    "GET /v1/consolidations": ("reader", None),
+    "POST /v1/consolidations": ("operator", None),
     "PUT /v1/budgets": (OPERATOR_OF_ALL, {"per": "day", "tenant": "acme", "tokens": 1}),
     "PATCH /v1/limits": (OPERATOR_OF_ALL, {"tenant": "acme", "open_runs": 1}),
     "DELETE /v1/tenants/{tenant}": (OPERATOR_OF_ALL, None),
@@ -41,6 +60,15 @@ KEYLESS = {
     "POST /v1/links/{run_id}/{signal}",
     "POST /v1/links/{run_id}/{signal}/form",
 }
+
+
+@pytest.fixture
+def deployment(outlast_deploy):
+    steps = [[remember("acme"), call("append")], call("refund", amount=1)]
+    harness, bot = Harness(), Bot(hello=steps, hi=["acme"])
+    harness.add(with_files(bot), policy=Rules(write="ask"), memory=True, episodes=True, workspace=True)
+    harness.schedule("a", "support", every=3600, tenant="acme")
+    return outlast_deploy(harness, chain=True)
 
 
 def client_with(deployment, role, tenant):
@@ -57,7 +85,9 @@ def test_every_route_is_in_the_table(http):
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_route_takes_only_keys_of_its_role_and_tenant(deployment, http, snapshot, route):
     client, (least, body) = deployment.client, ROUTES[route]
-    waiting = run(deployment, tenant="acme")
+    waiting = run(deployment, tenant="acme", memory_scope=SCOPE)
+    tell(deployment, "hi", id="m", tenant="acme")
+    client.consolidate(tenant="acme")
     keys = {role: client.create_key(role, tenant="acme").key for role in ROLES[:-1]}
     keys[OPERATOR_OF_ALL] = deployment.api_key
     client.set_budget("day", tenant="acme", tokens=10**9)
@@ -66,15 +96,15 @@ def test_a_route_takes_only_keys_of_its_role_and_tenant(deployment, http, snapsh
     client.revoke_key(revoked.id)
     ids = {"run_id": waiting.run_id, "signal": waiting.approvals[0].signal, "key_id": spare.id, "tenant": "acme"}
     ids["erasure_id"] = client.erase_run(client.start("support", "hi", tenant="acme").run_id).id
-    method, path = route.format(**ids).split()
+    method, path = route.format(**ids, kind="support", name="a", id="m").split()
     hidden = [(stranger.key, 404, f"{path.split('/')[2][:-1]}_not_found")] if "{" in route else []
+    hidden *= route != "POST /v1/agents/{kind}/{name}/messages"  # which makes the stranger an agent of its own
+    params = {"tenant": "acme", "scope": SCOPE, "path": "a.txt"}
     barred = [(key, 403, "tenant_key") for key in (stranger.key, keys["operator"])]
     before = snapshot()
 
     def send(key):
-        return http.request(
-            method, path, params={"tenant": "acme"}, json=body, headers={"authorization": key and f"Bearer {key}"}
-        )
+        return http.request(method, path, params=params, json=body, headers={"authorization": key and f"Bearer {key}"})
 
     for key, status, code in [
         ("", 401, "missing_key"),
@@ -90,13 +120,15 @@ def test_a_route_takes_only_keys_of_its_role_and_tenant(deployment, http, snapsh
         seen = [send(key).text for key in (keys["operator"], stranger.key)]
         assert ["acme" in text or waiting.run_id in text for text in seen] == [True, False]
     assert snapshot() == before
-    assert all(send(keys[role]).is_success for role in ROLES[ROLES.index(least) :])
+    for role in ROLES[ROLES.index(least) :]:
+        assert send(keys[role]).is_success
+        deployment.drain()
 
 
 def test_the_keys_tenant_wins_over_one_in_the_request(deployment):
     acme = client_with(deployment, "operator", "acme")
     theirs, nobodys = run(deployment, tenant="other"), run(deployment)
-    ours = acme.wait(acme.start("support", "hi", tenant="other").run_id)
+    ours = acme.wait(acme.start("support", "hello", tenant="other").run_id)
 
     assert ours.tenant == acme.create_key("reader", tenant="other").tenant == "acme"
     assert [r.run_id for r in acme.runs(tenant="other")] == [ours.run_id]

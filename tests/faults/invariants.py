@@ -17,7 +17,8 @@ NEVER = {
             WHERE tenant = s.tenant AND date_trunc(per, at, 'UTC') = since
         )""",
     "a key has no run": """
-        SELECT owner FROM outlast.data_keys WHERE owner <> 'deployment' EXCEPT SELECT id FROM outlast.runs""",
+        SELECT owner FROM outlast.data_keys WHERE owner <> 'deployment'
+        EXCEPT SELECT id FROM outlast.runs EXCEPT SELECT id FROM outlast.memories""",
     "an erasure is unfinished": "SELECT * FROM outlast.prefixes",
 }
 
@@ -27,12 +28,26 @@ def invariant(check):
     return check
 
 
-class Story:
+class Record:
     """One run, as the database and the journal tell it."""
 
-    def __init__(self, engine, run, journals):
-        self.engine, self.run = engine, run
+    def __init__(self, engine, run):
+        self.engine, self.run, self.journal = engine, run, []
         self.events = history.read(engine, run.id, 0, run.sequence)
+
+    def noted(self, *whats):
+        return [entry for entry in self.journal if entry["what"] in whats]
+
+    def of_type(self, *types):
+        return [event for event in self.events if event.type in types]
+
+    def rows(self, table):
+        return self.engine.database.all(f"SELECT * FROM outlast.{table} WHERE run_id = %(id)s".encode(), id=self.run.id)
+
+
+class Story(Record):
+    def __init__(self, engine, run, journals):
+        super().__init__(engine, run)
         transcript = Transcripts(engine).of(run)
         self.messages = transcript.closed(run)
         self.input = transcript.task["input"]
@@ -42,17 +57,8 @@ class Story:
         for entry in sorted(self.noted("model", "tool"), key=lambda entry: entry["claimed"]):
             self.executions[entry["step"]].append(entry)
 
-    def noted(self, *whats):
-        return [entry for entry in self.journal if entry["what"] in whats]
-
     def parts(self, kind):
         return [part for message in self.messages for part in message["parts"] if part["part_kind"] == kind]
-
-    def of_type(self, *types):
-        return [event for event in self.events if event.type in types]
-
-    def rows(self, table):
-        return self.engine.database.all(f"SELECT * FROM outlast.{table} WHERE run_id = %(id)s".encode(), id=self.run.id)
 
     def answers(self):
         return {

@@ -22,6 +22,10 @@ class Outage(Exception):
     pass
 
 
+def _thread():
+    return threading.current_thread().name.partition("_")[0]
+
+
 class FaultyDatabase(Database):
     def __init__(self, url):
         super().__init__(lambda: url)
@@ -30,7 +34,8 @@ class FaultyDatabase(Database):
     def transaction(self, work, *rest, **options):
         def interrupted(session):
             result = work(session)
-            self.world.may_kill("before commit")
+            if not _thread().startswith("outlast"):
+                self.world.may_kill("before commit")
             self._may_cut(session, "before commit")
             return result
 
@@ -53,8 +58,8 @@ class FaultyDatabase(Database):
             return result
 
         # A kill cannot unwind the handler from the agent's thread, and the lease's thread keeps real time.
-        by_thread = {"outlast-lease": work, "outlast-agent": only_cut}
-        return super()._run(by_thread.get(threading.current_thread().name, interrupted))
+        by_thread = {"outlast-lease": work, "outlast-agent": only_cut, "outlast-sync": only_cut}
+        return super()._run(by_thread.get(_thread(), interrupted))
 
     def close(self):
         """A dead worker's connection goes to the next, because connecting is slow."""

@@ -2,8 +2,9 @@
 
 from datetime import timedelta
 
-from tests.faults import agent
+from tests.faults import agent, named
 from tests.faults.invariants import require, the_budget_holds
+from tests.faults.users import post
 
 RACES = (
     "decision won",
@@ -13,20 +14,8 @@ RACES = (
     "steer taken",
     "steer too late",
     "run erased",
+    *named.RACES,
 )
-
-
-def post(world, path, body, then, **headers):
-    """As a client does: try again until there is a real answer."""
-
-    def attempt():
-        status, reply = world.request(path, body, **headers)
-        if 0 < status < 500:
-            then(status, reply)
-        else:
-            world.after(world.rng.choice((0, 1, 40)), attempt)
-
-    attempt()
 
 
 def budget(world):
@@ -117,4 +106,4 @@ def a_run_that_is_erased(world, tag):
     world.after(0, lambda: post(world, "/v1/runs", body, started, **{"idempotency-key": tag}))
 
 
-SCENARIOS = [an_agent_with_approvers] * 9 + [a_run_that_is_erased]
+SCENARIOS = [an_agent_with_approvers] * 9 + [a_run_that_is_erased] + [named.a_named_agent] * 3

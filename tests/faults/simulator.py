@@ -13,7 +13,7 @@ from outlast.local.clock import StoppedClock
 from outlast.logs import logger
 from outlast.loop.harness import manifest_of
 from outlast_functions import migrate
-from tests.faults import agent
+from tests.faults import agent, named
 from tests.faults.invariants import check_all, require
 from tests.faults.ports import MASTER, FaultyDatabase
 from tests.faults.scenarios import SCENARIOS, budget
@@ -31,7 +31,8 @@ CLEAR = "".join(
         "erasures",
         "prefixes",
         "audit",
-        "data_keys WHERE owner > 'r'",
+        "memories",
+        "data_keys WHERE owner <> 'deployment'",
     )
 ).encode()
 
@@ -44,6 +45,7 @@ class Simulator:
     def __init__(self, url):
         self.sweeping = True
         self.harness = agent.build(lambda entry: self.world.journal.append(entry), self._inside)
+        named.add_to(self.harness, lambda entry: self.world.journal.append(entry), self._inside)
         self.database, self.api_key = Database(lambda: url), generate_key()
         migrate.handle(self.database, manifest_of(self.harness), self.api_key)
         Keyring(self.database, MASTER).of(DEPLOYMENT)  # or the first seed would differ
@@ -79,8 +81,8 @@ class Simulator:
         logged = []
         with patch.object(logger, "handle", logged.append):
             world.run()
-        errors = [vars(record) for record in logged if record.levelno >= logging.ERROR]
-        require(not (ours := [e for e in errors if e.get("error") not in INJECTED_ERRORS]), "a bug was logged", ours)
+        errors = [(r.msg, vars(r).get("error"), vars(r).get("frames")) for r in logged if r.levelno >= logging.ERROR]
+        require(not (ours := [e for e in errors if e[1] not in INJECTED_ERRORS]), "a bug was logged", ours)
 
         world.chances = {}
         engine = world.cloud.engine(self.database)
@@ -90,13 +92,12 @@ class Simulator:
         limit = min(2 + 3 * sum(world.counts[fault] for fault in FAULTS), MAX_MESSAGES_PER_TASK)
         for body, count in world.cloud.sent.items():
             wake = json.loads(body)
-            uses = (
-                events.get(wake["run_id"], MAX_MESSAGES_PER_TASK) if wake["task"] == "decide" else 0
-            )  # the one name that recurs
+            recurs = wake["task"] in ("decide", "timer:woke")
+            uses = events.get(wake["run_id"], MAX_MESSAGES_PER_TASK) if recurs else 0
             require(count <= limit + uses, "too many messages", wake, count)
         erased = tuple(entry["run_id"] for entry in world.journal if entry["what"] == "erased")
         require(not [key for key in world.cloud.blobs if key.startswith(erased)], "an erased run left a blob")
-        world.counts += tally(stories)
+        world.counts += tally(stories) + named.check_agents(engine, world.journal)
 
     async def _inside(self, what):
         if what == "model" and self.world.strikes("model failed"):

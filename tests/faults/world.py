@@ -56,6 +56,10 @@ SELECT min(sweep_at) FROM (
 """
 
 
+def without_ids(text):
+    return re.sub("_[0-9a-f]{29}", "", text)
+
+
 class Activities(AgentActivities):
     def perform(self, *arguments):
         world = self.world
@@ -151,12 +155,12 @@ class World:
                 .submit(api.handle, Services(engine), event, Context())
                 .result()
             )
-            self.trace.append(f"{self.now - START} {re.sub('_[0-9a-f]{29}', '', path)} {reply['statusCode']}")
+            self.trace.append(f"{self.now - START} {without_ids(path)} {reply['statusCode']}")
             return reply["statusCode"], json.loads(reply["body"])
         return 0, None
 
     def deliver(self, message):
-        self.trace.append(f"{self.now - START} {json.loads(message.body)['task']}")
+        self.trace.append(f"{self.now - START} {without_ids(json.loads(message.body)['task'])}")
         event, depth = sqs_event([message.body]), len(self._running)
         with self._process("workflow" if message.queue == "workflow" else "activity") as engine:
             if message.queue == "workflow":
@@ -220,7 +224,7 @@ class World:
         return True
 
     def _watch(self):
-        for watcher in self.watchers:
+        for watcher in list(self.watchers):
             watcher()
 
     def _next_sweep(self):

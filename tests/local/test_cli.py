@@ -179,3 +179,9 @@ def test_a_tenant_is_capped_billed_limited_and_erased(dev, cli, tag):
     report = cli("erase", "tenant", tag, "--yes", "--json")
     assert cli("erase", "report", report["id"], "--json")["runs_deleted"] == 1
     assert cli("audit", "--tenant", tag).splitlines()[1].split()[3] == "tenant_erased"
+
+
+def test_a_named_agent_takes_a_message_and_asks_for_approval(dev, cli, tag):
+    done = dev.outlast("agents", "chat", f"support/{tag}", input=f"{tag} refund\na\n")
+    assert (done.returncode, done.stdout.splitlines()[-1].endswith("refunded: broken")) == (0, True), done.stderr
+    assert cli("agents", "erase", f"support/{tag}", "--yes", "--json")["runs_deleted"] == 2

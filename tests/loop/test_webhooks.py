@@ -123,3 +123,15 @@ def test_the_links_page_shows_text_as_text_and_only_its_form_decides(deploy, app
     deployment.drain()
     assert approver.shop.ran == ["é"]
     assert "already decided (edit)" in approver.http.get(link).text
+
+
+def test_a_delivery_goes_to_the_webhook_signed_and_is_retried_under_one_id(deploy, approver):
+    approver.respond = lambda data: 500 if len(approver.ids) == 1 else 204
+    options = {"webhook_url": approver.url, "webhook_secret": SECRET}
+    deployment = deploy(Shop().agent(), deliver="webhook", options=options)
+    deployment.client.send("support/a", "hi", context={"private": 1})
+    deployment.advance(timedelta(days=1))
+    assert [(data["agent"], data["text"], "context" in data) for data in approver.received] == [
+        ("support/a", "done", False)
+    ] * 2
+    assert len(set(approver.ids)) == 1

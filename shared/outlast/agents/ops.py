@@ -42,7 +42,8 @@ def _gather(step: Step, setup: Setup) -> None:
         setup.task |= {"agent": agent.address, "session": agent.address}
         setup.task |= {"memory_scope": scope_of_agent(agent.address)} if profile.memory else {}
     if op["cause"] == "message":
-        if not (row := step.engine.database.one(SQL["read_message"], run_id=agent.id, id=op["message"])):
+        row = step.engine.database.one(SQL["read_message"], run_id=agent.id, id=op["message"])
+        if not (row and row["payload"]):  # or this worker was replaced, and the op has ended
             raise Erased(agent.id)
         setup.task |= step.engine.codec.decode(agent.id, row["payload"])
     elif op["cause"] == "followup":

@@ -1,10 +1,11 @@
 """A whole deployment in the test's own process: the real handlers on real Postgres, a message at a time."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import closing, contextmanager
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Any, Literal
 
 import httpx2
 
@@ -20,8 +21,10 @@ from outlast.engine.migrate import migrate as migrate_schema
 from outlast.engine.ports import Message
 from outlast.engine.worker import Claim, Outcome, Worker
 from outlast.local.clock import StoppedClock
+from outlast.local.errors import require_local_extra
 from outlast.local.lambda_events import Context, http_event, sqs_event
 from outlast.local.memory import MemoryCloud
+from outlast.local.postgres import temporary_postgres
 from outlast.loop.harness import Harness, manifest_of
 from outlast.loop.notify import Webhook
 from outlast_functions import activity, api, migrate, sweeper, workflow
@@ -43,8 +46,9 @@ class _Activities(AgentActivities):
 
     def perform(self, claim: Claim, revoked: Future[None]) -> list[Outcome]:
         outcomes = super().perform(claim, revoked)
-        if claim.task.type in self.crashes:
-            self.crashes.remove(claim.task.type)
+        step = "setup" if outcomes and outcomes[-1].type == "prepared" else claim.task.type
+        if step in self.crashes:
+            self.crashes.remove(step)
             self.crashed = True
             raise _Crash
         return outcomes
@@ -89,7 +93,7 @@ class Deployment:
         migrate.handle(self._engine.database, self._manifest, self.api_key)
         follow_manifest(self._engine, self._manifest)  # as the next sweep would
 
-    def crash_next(self, step: Literal["model", "tool", "notify", "deliver", "episode"]) -> None:
+    def crash_next(self, step: Literal["setup", "model", "tool", "notify", "deliver", "episode"]) -> None:
         """Lose the worker in the next such step, after its work is done and before that is recorded."""
         self._crashes.append(step)
 
@@ -178,6 +182,14 @@ class Deployment:
         with self._api_lock:
             reply = api.handle(self._services, event, Context())
         return httpx2.Response(reply["statusCode"], headers=reply["headers"], content=reply["body"])
+
+
+@contextmanager
+def temporary_deployment(harness: Harness, **options: Any) -> Iterator[Deployment]:
+    """On a Postgres of its own, which is gone afterwards."""
+    require_local_extra()
+    with temporary_postgres() as url, closing(Deployment(harness, url, **options)) as deployment:
+        yield deployment
 
 
 def _seconds(text: str) -> float:

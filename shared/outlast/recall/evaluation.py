@@ -1,7 +1,6 @@
 """Each item runs on an agent of its own under each config, in a deployment that lasts as long as the eval."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
@@ -10,8 +9,7 @@ from pydantic_ai.models import Model
 
 from outlast.client import Client
 from outlast.local.errors import LocalError
-from outlast.local.in_process import Deployment
-from outlast.local.postgres import temporary_postgres
+from outlast.local.in_process import temporary_deployment
 from outlast.loop.harness import Harness
 from outlast.loop.policy import Rules
 
@@ -60,7 +58,7 @@ def evaluate(items: Sequence[Item], model: Model, window: int) -> Iterator[Row]:
     harness = Harness()
     for name, options in CONFIGS.items():
         harness.add(Agent(model, name=name, instructions=INSTRUCTIONS), window=window, **options)
-    with temporary_postgres() as url, closing(Deployment(harness, url, chain=True)) as deployment:
+    with temporary_deployment(harness, chain=True) as deployment:
         for config in CONFIGS:
             for number, item in enumerate(items):
                 yield _try(deployment.client, f"{config}/{number}", item)

@@ -1,0 +1,14 @@
+"""How a user of the simulated deployment makes a request."""
+
+
+def post(world, path, body, then, **headers):
+    """As a client does: try again until there is a real answer."""
+
+    def attempt():
+        status, reply = world.request(path, body, **headers)
+        if 0 < status < 500:
+            then(status, reply)
+        else:
+            world.after(world.rng.choice((0, 1, 40)), attempt)
+
+    attempt()
