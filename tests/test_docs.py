@@ -63,6 +63,19 @@ def test_the_spending_sample_prints_a_tenants_tokens(app, deploy, monkeypatch, c
     assert re.match(r"acme test:test \d+", capsys.readouterr().out)
 
 
+def test_the_named_agent_sample_prints_an_answer(app, deploy, monkeypatch, capsys):
+    deployment = deploy(app.support)
+    monkeypatch.setattr(outlast, "Client", lambda: deployment.client, raising=False)
+    with app.support.override(model=TestModel(call_tools=[], custom_output_text="On its way.")):
+        run_sample("docs/named-agents.md")
+    assert capsys.readouterr().out == "On its way.\n"
+
+
+def test_the_workspace_sample_saves_a_file(outlast_deploy):
+    client = outlast_deploy(run_sample("docs/workspaces.md").harness).client
+    assert client.read_file(client.wait(client.start("writer", "hi").run_id).run_id, "draft.md") == b"a"
+
+
 def test_the_preset_sample_adds_two_agents(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("support.yaml").write_text(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/presets.md").read_text(), re.S)[1])

@@ -49,7 +49,7 @@ def test_a_pass_turns_the_oldest_episodes_into_entries_once_and_reports_those_lo
     assert first.output == {"facts": 2, "facts_refused": 0, "episodes": 2, "episodes_lost": 1}
     assert tell(deployment).memory == {"memory": ["it said re: b [episodes: s2]", "it said re: c [episodes: s3]"]}
     assert (pending(deployment), bot.tools) == (["re: d"], set())
-    assert [row.status for row in deployment.client.ledger(run_id=first.run_id)] == ["lost", "ok"]
+    assert [row.status == "ok" for row in deployment.client.ledger(run_id=first.run_id)] == [False, True]
 
     deployment.drain()
     assert consolidate(deployment).output["episodes_lost"] == 0

@@ -75,7 +75,7 @@ def test_a_stop_drops_the_booking(deploy, named):
 def test_an_agents_delay_counts_from_the_ops_end_and_its_call_outlives_the_window(deploy):
     bot = Bot(go=[book(10, "SECRET PLAN")], followup=[[call("refund", amount=1), remember("x")]])
     deployment = deploy(bot.agent(), followups={"allow_actions": True}, memory=True, window=2)
-    deployment.crash_next("model")
+    deployment.crash_next("tool")
     agent = tell(deployment, "go")
     assert (agent.wake_reason, agent.next_wake_at - agent.last_active_at) == ("followup", timedelta(minutes=10))
     tell(deployment, "meanwhile")

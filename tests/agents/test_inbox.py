@@ -194,7 +194,7 @@ def test_an_interrupt_rejects_an_approval_and_runs_before_what_is_held(deploy):
     deployment = deploy(bot.agent(), policy=Rules(write="ask"))
     [approval] = tell(deployment, "go", "later").approvals
     deployment.client.send(AGENT, "stop", urgency="interrupt")
-    deployment.crash_next("model")
+    deployment.crash_next("setup")
     deployment.advance(60)
     first = ops(deployment)[0]
     assert (first.stop, bot.heard, bot.ran) == ("interrupted", ["go", "stop", "later"], [])

@@ -1,7 +1,9 @@
 import httpx2
 import pytest
 
-from outlast import Rules
+from outlast import Harness, Rules
+from tests.agents.bot import Bot, remember
+from tests.agents.test_workspaces import with_files
 from tests.loop.shop import Shop
 from tests.scripted import call
 
@@ -12,7 +14,21 @@ def deployment(deploy):
 
 
 @pytest.fixture
+def whole_deployment(outlast_deploy):
+    """With something behind every route."""
+    steps = [[remember("acme"), call("append")], call("refund", amount=1)]
+    harness, bot = Harness(), Bot(hello=steps, hi=["acme"])
+    harness.add(with_files(bot), policy=Rules(write="ask"), memory=True, episodes=True, workspace=True)
+    harness.schedule("a", "support", every=3600, tenant="acme")
+    return outlast_deploy(harness, chain=True)
+
+
+@pytest.fixture
 def http(deployment):
+    return http_of(deployment)
+
+
+def http_of(deployment):
     headers = {"authorization": f"Bearer {deployment.api_key}"}
     return httpx2.Client(base_url="http://outlast.test", transport=deployment.transport, headers=headers)
 

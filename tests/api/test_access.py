@@ -1,9 +1,8 @@
 import pytest
 
-from outlast import ApiError, Client, Harness, Rules
-from tests.agents.bot import SCOPE, Bot, remember, tell
-from tests.agents.test_workspaces import with_files
-from tests.scripted import call, run
+from outlast import ApiError, Client
+from tests.agents.bot import SCOPE, tell
+from tests.scripted import run
 
 OPERATOR_OF_ALL = "an operator with no tenant"
 ROLES = ["reader", "caller", "approver", "operator", OPERATOR_OF_ALL]
@@ -63,12 +62,8 @@ KEYLESS = {
 
 
 @pytest.fixture
-def deployment(outlast_deploy):
-    steps = [[remember("acme"), call("append")], call("refund", amount=1)]
-    harness, bot = Harness(), Bot(hello=steps, hi=["acme"])
-    harness.add(with_files(bot), policy=Rules(write="ask"), memory=True, episodes=True, workspace=True)
-    harness.schedule("a", "support", every=3600, tenant="acme")
-    return outlast_deploy(harness, chain=True)
+def deployment(whole_deployment):
+    return whole_deployment
 
 
 def client_with(deployment, role, tenant):

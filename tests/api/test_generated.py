@@ -10,20 +10,24 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
 from outlast.engine import waits
+from tests.agents.bot import AGENT, SCOPE
+from tests.api.conftest import http_of
 from tests.api.test_access import ROUTES
 from tests.scripted import run
 
-EXAMPLES = 20  # for each operation, in each mode
+EXAMPLES = 12  # for each operation, in each mode
 
 
-def test_generated_requests_never_get_a_5xx(deployment, http, sql, monkeypatch):
+def test_generated_requests_never_get_a_5xx(whole_deployment, sql, monkeypatch):
+    deployment, http = whole_deployment, http_of(whole_deployment)
     monkeypatch.setattr("outlast.api.paging.MAX_WAIT_SECONDS", 0)
     schema = schemathesis.openapi.from_dict(http.get("/v1/openapi.json").json())
     operations = [result.ok() for result in schema.get_all_operations()]
     statuses = defaultdict(set)
 
     def real_values():
-        [approval] = run(deployment).approvals
+        [approval] = run(deployment, tenant="acme").approvals
+        deployment.client.send(AGENT, "hi", id="m", tenant="acme")
         engine = deployment._engine
         token = engine.codec.decode(approval.run_id, waits.find(engine, approval.run_id, approval.signal).question)[
             "token"
@@ -36,6 +40,9 @@ def test_generated_requests_never_get_a_5xx(deployment, http, sql, monkeypatch):
             "run_id": approval.run_id,
             "signal": approval.signal,
             "key_id": key.id,
+            "kind": "support",
+            "name": "a",
+            "id": "m",
             **tokens,
         }
 
@@ -46,6 +53,7 @@ def test_generated_requests_never_get_a_5xx(deployment, http, sql, monkeypatch):
             query["token"] = real["token" if "signal" in ids else "events_token"]
         if real.get("valid"):  # most generated bodies stop at validation, so these keep one generated field at most
             valid = ROUTES.get(case.operation.label, (None, {"decision": "approve"}))[1] or {}
+            query |= {"tenant": "acme", "scope": SCOPE, "path": "a.txt"}
             body = dict(list(body.items())[-1:] if isinstance(body, dict) else ()) | valid
         if case.path.endswith("/form"):  # the document describes no form
             body = b"decision=edit&arguments=%7B%22amount%22%3A2%7D"

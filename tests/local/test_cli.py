@@ -175,7 +175,7 @@ def test_a_tenant_is_capped_billed_limited_and_erased(dev, cli, tag):
     assert "`open_runs` is 0" in error_line(dev.outlast("run", "support", "hi", "--tenant", tag))
 
     assert dev.outlast("erase", "tenant", tag, input="n\n").returncode == 1
-    assert "runs: 1" in cli("erase", "run", first["run_id"], "--yes")
+    assert "runs_deleted: 1" in cli("erase", "run", first["run_id"], "--yes")
     report = cli("erase", "tenant", tag, "--yes", "--json")
     assert cli("erase", "report", report["id"], "--json")["runs_deleted"] == 1
     assert cli("audit", "--tenant", tag).splitlines()[1].split()[3] == "tenant_erased"

@@ -164,5 +164,5 @@ def test_the_others_go_on_whatever_becomes_of_the_run_that_is_asking(deploy, fat
 def test_an_entry_goes_with_the_run_that_it_came_from(deploy):
     deployment = deploy(Billed().agent(), response_cache=True)
 
-    assert deployment.client.erase_run(run(deployment).run_id).cache_entries == 1
+    assert deployment.client.erase_run(run(deployment).run_id).cache_entries_deleted == 1
     assert hits(deployment, run(deployment)) == [False]
