@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from outlast.loop.harness import Harness
     from outlast.loop.policy import Deny, Rules, ToolCall
     from outlast.loop.preset import Preset
+    from outlast.mesh.mcp import send_mandate
     from outlast.wire import Approval, Event, Run, RunNotCompleted
 
 _HOMES = {
@@ -37,6 +38,7 @@ _HOMES = {
     "RunNotCompleted": "wire",
     "ToolCall": "loop.policy",
     "current_call": "loop.context",
+    "send_mandate": "mesh.mcp",
     "temporary_deployment": "local.in_process",
 }
 __all__ = [
@@ -57,6 +59,7 @@ __all__ = [
     "SelfHealing",
     "ToolCall",
     "current_call",
+    "send_mandate",
     "temporary_deployment",
 ]
 

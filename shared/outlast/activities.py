@@ -28,6 +28,10 @@ from outlast.loop.transcript import Transcript, Transcripts
 from outlast.loop.turn import take_turn
 from outlast.loop.worksite import Worksite
 from outlast.memory.tool import offer_memory
+from outlast.mesh.authority import join_the_mesh, keep_to_the_mandate
+from outlast.mesh.delegation import offer_delegation
+from outlast.mesh.flow_rules import apply_flow_rules
+from outlast.mesh.peers import ask_peer
 from outlast.spend.cache import reuse_answers
 from outlast.spend.meter import meter_spend, settlement
 from outlast.workspace.mounting import offer_workspace
@@ -35,9 +39,13 @@ from outlast.workspace.mounting import offer_workspace
 # Outermost first. Those that replace the agent come before any that adds to it.
 FEATURES: tuple[Feature, ...] = (
     meter_spend,
+    join_the_mesh,
     run_as_pass,
     reuse_answers,
     run_as_op,
+    keep_to_the_mandate,
+    offer_delegation,
+    apply_flow_rules,
     offer_followups,
     offer_memory,
     offer_workspace,
@@ -51,6 +59,7 @@ ERRANDS: dict[str, Callable[[Worksite, Claim], list[Outcome]]] = {
     "notify": lambda site, claim: notify.notify(site.engine, site.webhook, claim),
     "deliver": deliver,
     "episode": add_episode,
+    "ask_peer": ask_peer,
 }
 
 
@@ -86,6 +95,8 @@ class AgentActivities:
             raise step.our_failure
         if step.facts:
             outcomes[0].data["facts"] = step.facts
+        if gained := step.new_labels - {*step.state.labels}:
+            outcomes[0].data["labels"] = sorted(gained)
         return outcomes
 
     def timeout(self, type: str) -> float:

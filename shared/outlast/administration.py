@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from outlast.connection import Connection, run_path
 from outlast.wire import AuditEntry, Budget, Erasure, Key, LedgerEntry, NewKey, Period, Role, TenantLimits, UsageTotal
+from outlast.wire.mesh import Mesh, MeshChange
 
 
 class LedgerFilters(TypedDict, total=False):
@@ -58,6 +59,36 @@ class Administration(Connection):
         """With no `tenant`, it is for each tenant that has none of its own. With no cap, it is removed."""
         body = {"per": per, "tenant": tenant, "tokens": tokens, "cost_usd_micros": cost_usd_micros}
         return Budget(**self._request("PUT", "/v1/budgets", json=body))
+
+    def meshes(self) -> Iterator[Mesh]:
+        return (Mesh(**mesh) for mesh in self._pages("/v1/meshes"))
+
+    def set_mesh_budget(
+        self,
+        mesh: str,
+        per: Literal["day", "month"] | int,
+        *,
+        tokens: int | None = None,
+        cost_usd_micros: int | None = None,
+    ) -> Mesh:
+        """`per` may be a window's seconds. With no cap, it is removed."""
+        body = {"per": per, "tokens": tokens, "cost_usd_micros": cost_usd_micros}
+        return Mesh(**self._request("PUT", f"/v1/meshes/{quote(mesh, safe='')}/budget", json=body))
+
+    def pause_mesh(self, mesh: str, reason: str | None = None, *, tenant: str | None = None) -> MeshChange:
+        """Interrupt and pause every agent of the mesh."""
+        return self._change_mesh(mesh, "pause", tenant, {"reason": reason})
+
+    def resume_mesh(self, mesh: str, *, tenant: str | None = None) -> MeshChange:
+        return self._change_mesh(mesh, "resume", tenant, None)
+
+    def _change_mesh(self, mesh: str, action: str, tenant: str | None, body: object) -> MeshChange:
+        path, params, agents = f"/v1/meshes/{quote(mesh, safe='')}/{action}", {"tenant": tenant} if tenant else {}, 0
+        while True:
+            change = MeshChange(**self._request("POST", path, params=params, json=body))
+            agents += change.agents
+            if change.finished:
+                return change.model_copy(update={"agents": agents})
 
     def limits(self, tenant: str | None = None) -> Iterator[TenantLimits]:
         return (TenantLimits(**limits) for limits in self._pages("/v1/limits", tenant=tenant))

@@ -70,6 +70,8 @@ class AsyncClient:
     start_pass, consolidate = _call(Client.start_pass), _call(Client.consolidate)
     consolidations, schedules, tick = _iterate(Client.consolidations), _iterate(Client.schedules), _call(Client.tick)
     files, read_file = _iterate(Client.files), _call(Client.read_file)
+    tree, meshes, set_mesh_budget = _iterate(Client.tree), _iterate(Client.meshes), _call(Client.set_mesh_budget)
+    pause_mesh, resume_mesh = _call(Client.pause_mesh), _call(Client.resume_mesh)
     events, stream = _iterate(Client.events), _iterate(Client.stream)
 
     async def close(self) -> None:

@@ -13,6 +13,7 @@ from outlast.connection import MAX_WAIT_SECONDS, Input, run_path, waits_within
 from outlast.named_agents import NamedAgents
 from outlast.wire import Approval, Event, EventPage, EventsLink, Run, RunSummary, Status, Steered
 from outlast.wire.agents import File, FileContent
+from outlast.wire.mesh import TreeNode
 
 
 class Client(Administration, NamedAgents):
@@ -80,6 +81,10 @@ class Client(Administration, NamedAgents):
     def export_state(self, run_id: str) -> dict[str, Any]:
         """JSON to pass as `state` to `start`, in this deployment or another."""
         return dict(self._request("GET", run_path(run_id) + "/state"))
+
+    def tree(self, run_id: str) -> Iterator[TreeNode]:
+        """The run and all below it, in order of starting."""
+        return (TreeNode(**node) for node in self._pages(run_path(run_id) + "/tree"))
 
     def files(self, run_id: str) -> Iterator[File]:
         """Those in the run's workspace."""

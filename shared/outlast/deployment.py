@@ -22,9 +22,11 @@ from outlast.engine.waking import Waker
 from outlast.engine.workflow import Workflow
 from outlast.loop import flow
 from outlast.loop.state import LOOP, STATE
+from outlast.mesh.flow import is_suspended, with_delegation
 from outlast.settings import Settings
 
-_LOOP = Workflow(LOOP, STATE, with_segments(flow.decide), flow.is_suspended, ("usage", "steers", "facts", "prepared"))
+_REPORTED = ("usage", "unpriced", "labels", "rounds", "resets", "tool_calls", "steers", "facts", "prepared")
+_LOOP = Workflow(LOOP, STATE, with_segments(with_delegation(flow.decide)), is_suspended, _REPORTED)
 WORKFLOWS: dict[str, Workflow[Any]] = {workflow.name: workflow for workflow in (_LOOP, NAMED_AGENT, DELIVERY)}
 
 

@@ -77,12 +77,13 @@ class NamedAgents(Connection):
         self,
         *,
         kind: str | None = None,
+        mesh: str | None = None,
         status: AgentStatus | None = None,
         tenant: str | None = None,
         wakes_before: datetime | int | str | None = None,
     ) -> Iterator[AgentSummary]:
         """Oldest first, or with `wakes_before` (a time, or epoch milliseconds) soonest first."""
-        found = self._pages("/v1/agents", kind=kind, status=status, tenant=tenant, wakes_before=wakes_before)
+        found = self._pages("/v1/agents", kind=kind, mesh=mesh, status=status, tenant=tenant, wakes_before=wakes_before)
         return (AgentSummary(**agent) for agent in found)
 
     def agent_messages(self, agent_id: str, *, tenant: str | None = None) -> list[dict[str, Any]]:

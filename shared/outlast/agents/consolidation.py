@@ -14,6 +14,7 @@ from outlast.engine.worker import Claim, Outcome
 from outlast.engine.workflow import Json
 from outlast.loop.aside import stand_in
 from outlast.loop.harness import definition_of
+from outlast.loop.profile import may_consolidate
 from outlast.loop.step import Proceed, Setup, Step
 from outlast.loop.worksite import Worksite
 from outlast.memory import entries, store
@@ -54,7 +55,7 @@ def run_as_pass(step: Step, proceed: Proceed) -> list[Outcome]:
     if "pass" not in step.state.facts:
         return proceed()
     profile = step.profile
-    if not (profile.episodes and profile.memory):
+    if not (profile.episodes and profile.memory and may_consolidate(profile)):
         return [Outcome("bound_reached", {"stop": "disabled"})]
     block, most = profile.episodes.facts_block, profile.episodes.max_pass_episodes
 
@@ -67,6 +68,7 @@ def run_as_pass(step: Step, proceed: Proceed) -> list[Outcome]:
         setup.task |= {"input": json.dumps(shown, ensure_ascii=False), "agent": agent.address}
         setup.task |= {"memory_id": memory.id, "episodes": [episode["run_id"] for episode in episodes]}
         setup.limits = step.profile.limits
+        step.new_labels |= {label for episode in episodes for label in episode["labels"]}
 
     stand_in(step, profile.episodes.model, instructions=INSTRUCTIONS)
     step.setups.append(gather)
@@ -90,7 +92,7 @@ def _write_facts(step: Step, answered: Outcome, block: str, room: int) -> Outcom
         refused = []
         for fact in facts:
             text = f"{fact.subject} {fact.relation} {fact.object} [episodes: {', '.join(fact.episodes)}]"
-            refused += [fact] * (entries.add(edit.blocks, block, room, text) == "full")
+            refused += [fact] * (entries.add(edit.blocks, block, room, text, step.labels) == "full")
         done = episodes.keys() - {id for fact in refused for id in fact.episodes}
         counts = {"facts": len(facts) - len(refused), "facts_refused": len(refused), "episodes": len(done)}
         return counts | {"episodes_lost": edit.mark_consolidated([episodes[id] for id in done])}

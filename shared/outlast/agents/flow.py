@@ -23,7 +23,7 @@ def decide(state: State | None, event: Event) -> Step:
         return state, []
     state = replace(state, now=max(state.now, event.data.get("time", 0)))
     state, commands = _TRANSITIONS[event.type](state, event.data)
-    for go_on in (_start_due_pass, _start_next_op, _set_timer):
+    for go_on in (_unpark, _start_due_pass, _start_next_op, _set_timer):
         state, more = go_on(state)
         commands += more
     return state, [*commands, Hook("publish_agent", _attributes(state))]
@@ -46,28 +46,37 @@ def _attributes(state: State) -> Json:
 # Starting
 
 
+def _unpark(state: State) -> Step:
+    if not state.parked_until or state.parked_until > state.now:
+        return state, []
+    state = replace(state, parked_until=None)
+    return _retimed(state) if state.tick_at and state.tick_at <= state.now else state, []
+
+
 def _start_next_op(state: State) -> Step:
-    if state.op or state.paused:
+    if state.op or state.paused or state.parked_until:
         return state, []
     name, wake = f"s{state.ops + 1}", state.next_wake
-    if wake and wake[0] <= state.now and not (state.held and state.held[0].interrupts):
+    if wake and wake[0] <= state.now and not (state.held and state.held[0].goes_first):
         op = Op(name, wake[1])
         state = replace(state, followup_at=None) if op.cause == "followup" else replace(state, tick_at=None)
     elif state.held:
-        op = Op(name, "message", state.held[0].id)
-        state = replace(state, held=state.held[1:], chain=0, chain_tokens=0)
+        op = Op(name, "message", state.held[0].id, state.held[0].asker)
+        state = replace(state if op.asker else replace(state, chain=0, chain_tokens=0), held=state.held[1:])
     else:
         return state, []
     op = replace(op, reads=tuple(sorted({name, *state.kept.values()})))
     state = replace(state, op=op, ops=state.ops + 1, chain=state.chain + (op.cause == "followup"))
-    facts: Json = {"op": {"cause": op.cause, "message": op.message, "from": state.kept}, "workspace": state.workspace}
+    facts: Json = {"cause": op.cause, "message": op.message, "asker": bool(op.asker), "from": state.kept}
+    facts = {"op": facts, "workspace": state.workspace}
     if op.cause == "followup":
         facts |= {"chain": state.chain, "chain_tokens": state.chain_tokens}
-    return state, [_child(state, name, facts)]
+    return state, [_child(state, name, facts, *state.labels, *(state.workspace or {}).get("labels", ()))]
 
 
-def _child(state: State, name: str, facts: Json) -> StartChild:
-    return StartChild(name, LOOP, {"limits": {}, "tenant_declared": state.tenant_declared, "facts": facts})
+def _child(state: State, name: str, facts: Json, *labels: str) -> StartChild:
+    data = {"limits": {}, "tenant_declared": state.tenant_declared, "facts": facts, "labels": sorted({*labels})}
+    return StartChild(name, LOOP, data)
 
 
 def _set_timer(state: State) -> Step:
@@ -89,10 +98,13 @@ def _retimed(state: State) -> State:
 
 
 def _message_received(state: State, data: Json) -> Step:
-    message, held = Held(data["id"], data["urgency"] == "interrupt"), list(state.held)
-    held.insert(sum(each.interrupts for each in held) if message.interrupts else len(held), message)
-    stop = [Send(f":{state.op.name}", "interrupt_requested", {})] if state.op and message.interrupts else []
-    return replace(state, held=tuple(held), active_at=state.now), [*stop]
+    message, held = Held(data["id"], data["urgency"] == "interrupt", data.get("asker")), list(state.held)
+    held.insert(sum(each.goes_first for each in held) if message.goes_first else len(held), message)
+    return replace(state, held=tuple(held), active_at=state.now), _interrupt(state) if message.goes_first else []
+
+
+def _interrupt(state: State) -> list[Command]:
+    return [Send(f":{state.op.name}", "interrupt_requested", {})] if state.op else []
 
 
 def _failing(state: State, code: str, op: str | None = None, **more: object) -> State:
@@ -123,8 +135,8 @@ def _discard_snapshots(state: State, op: Op, but: str | None) -> Hook:
 # Finishing
 
 
-def _child_changed(state: State, report: Json) -> Step:
-    op, status = state.op, report["status"]
+def _child_changed(state: State, data: Json) -> Step:
+    op, status, report = state.op, data["status"], data | data.get("state", {})
     if status in ("running", "suspended"):
         return replace(state, op=replace(op, stage=status)) if op and op.name == report["child"] else state, []
     usage = report.get("usage", {})
@@ -135,6 +147,10 @@ def _child_changed(state: State, report: Json) -> Step:
 
 def _op_ended(state: State, op: Op, report: Json, spent: int) -> Step:
     facts, status = report.get("facts", {}), report["status"]
+    if facts.get("parked_until") and report["stop"] == "budget_exceeded":
+        state = replace(state, parked_until=facts["parked_until"])
+        if not report.get("rounds"):
+            return _put_back(state, op), []
     # A steer that no request carried is still held, and runs as a message.
     steers = facts.get("steer_ids", [])
     read = [op.message, *steers[: len(steers) - report.get("steers", 0)]]
@@ -146,17 +162,32 @@ def _op_ended(state: State, op: Op, report: Json, spent: int) -> Step:
     commands.append(Hook("finish_messages", {"op": op.name, "ids": [id for id in read if id]}))
     if op.cause == "followup":
         state = replace(state, kept=_without(state.kept, "booking"))
+    silent, labels = status == "completed" and facts.get("silent"), report.get("labels", [])
+    unseen = bool(silent) and op.cause == "tick"
+    if not (unseen or state.is_schedule or "transcript" in op.cleared):
+        state = replace(state, labels=tuple(sorted({*state.labels, *labels})))
+    if op.asker:
+        reply = {"request": op.asker["request"], "stop": report["stop"] or status, "peer_labels": labels}
+        commands.append(Send(op.asker["run_id"], "peer_replied", reply | {"op": f"{op.asker['peer']}:{op.name}"}))
     if status == "failed":
         return _failing(state, "op_failed", op.name, message_id=op.message), commands
     if not report.get("prepared"):
         return state, commands
-    silent = status == "completed" and facts.get("silent")
-    state = _keep(state, op, facts, completed=status == "completed", unseen=bool(silent) and op.cause == "tick")
+    state = _keep(state, op, facts, completed=status == "completed", unseen=unseen)
     state = replace(state, chain_tokens=state.chain_tokens + spent * (op.cause != "tick"))
     if facts.get("makes_episode") and not silent:
         episode = StartActivity(f"episode:{op.name}", "episode", "tool", EPISODE_ATTEMPTS, {"op": op.name})
         return replace(state, op=replace(op, stage="episode")), [*commands, episode]
     return state, commands
+
+
+def _put_back(state: State, op: Op) -> State:
+    """Nothing that it did counts, so it can run again."""
+    if op.message:
+        return replace(state, op=None, held=(Held(op.message, goes_first=True, asker=op.asker), *state.held))
+    if op.cause == "followup" and "booking" in state.kept:
+        return replace(state, op=None, followup_at=state.now, chain=state.chain - 1)
+    return _retimed(replace(state, op=None))
 
 
 def _keep(state: State, op: Op, facts: Json, *, completed: bool, unseen: bool) -> State:
@@ -241,10 +272,15 @@ _TRANSITIONS: dict[str, Callable[[State, Json], Step]] = {
     "message_received": _message_received,
     "message_refused": lambda state, data: (_failing(state, "inbox_full", message_id=data["id"]), []),
     "paused": lambda state, data: (replace(state, paused=True), []),
+    "halted": lambda state, data: (replace(state, paused=True), _interrupt(state)),
+    "unparked": lambda state, data: (replace(state, parked_until=state.parked_until and state.now), []),
     "resumed": lambda state, data: (replace(state, paused=False), []),
     "memory_reset": lambda state, data: (_cleared(state, "memory"), [Hook("reset_memory", {})]),
     # A booking is part of the conversation, and would bring its text back.
-    "transcript_cleared": lambda state, data: (_cleared(state, "transcript", "booking", followup_at=None), []),
+    "transcript_cleared": lambda state, data: (
+        _cleared(state, "transcript", "booking", followup_at=None, labels=()),
+        [],
+    ),
     "workspace_reset": _workspace_reset,
     "tick_requested": lambda state, data: (replace(state, tick_at=state.now), []),
     "woke": lambda state, data: (replace(state, timer_at=None), []),

@@ -30,6 +30,10 @@ class InboxFull(Exception):
     pass
 
 
+def place_of(message_id: str) -> str:
+    return f"m{hashlib.sha256(message_id.encode()).hexdigest()[:32]}"
+
+
 @dataclass
 class Inbox:
     """The first thing that is sent to it makes the agent."""
@@ -55,11 +59,12 @@ class Inbox:
                 return False
             session.all(SQL["insert_message"], run_id=agent, id=id, payload=payload)
             state = tell(locked, "message_received", id=id, urgency=urgency, by=self.by)
-            if urgency == "steer" and not state.paused and state.op and state.op.message not in (None, id):
-                steered.append(f"{agent}:{state.op.name}")
+            op = None if state.paused else state.op
+            if urgency == "steer" and op and op.message not in (None, id) and not op.asker:
+                steered.append(f"{agent}:{op.name}")
             return True
 
-        taken = self._change(f"m{hashlib.sha256(id.encode()).hexdigest()[:32]}", task, receive)
+        taken = self._change(place_of(id), task, receive)
         if not taken:
             raise InboxFull
         for op in steered[:1]:  # it stays held until the op reports that a request carried it

@@ -46,6 +46,7 @@ def _gather(step: Step, setup: Setup) -> None:
         if not (row and row["payload"]):  # or this worker was replaced, and the op has ended
             raise Erased(agent.id)
         setup.task |= step.engine.codec.decode(agent.id, row["payload"])
+        setup.limits = setup.limits.model_copy(update={"unattended": op["asker"]})
     elif op["cause"] == "followup":
         _follow_up(step, setup, _kept(step, "booking"))
     else:
@@ -78,6 +79,7 @@ def _follow_up(step: Step, setup: Setup, booked_in: Json) -> None:
 
 def _tick(step: Step, setup: Setup, agent: Agent) -> None:
     theirs = schedule_of(step.harness, agent.name) if agent.state.is_schedule else step.profile.heartbeat
+    custom = None
     if agent.heartbeat:
         custom = Heartbeat(**step.engine.codec.decode(agent.id, agent.heartbeat))
         own_prompt = "prompt" in custom.model_fields_set or not theirs
@@ -87,6 +89,9 @@ def _tick(step: Step, setup: Setup, agent: Agent) -> None:
     else:
         raise stop("skipped")  # a deploy has removed it
     setup.task["input"] = prompt
+    for heartbeat in filter(None, (theirs, custom)):
+        setup.task |= {"route": heartbeat.route} if heartbeat.route else {}
+        step.new_labels |= {*heartbeat.flow_labels}
     if theirs and theirs.precheck:
         info = info_of(step.claim.run, setup.task)
         try:

@@ -17,14 +17,14 @@ UPDATE outlast.agents SET heartbeat = %(payload)s WHERE run_id = %(run_id)s
 -- name: list_agents
 SELECT r.*, name, pause_reason, heartbeat FROM outlast.agents a JOIN outlast.runs r ON id = run_id
 WHERE NOT is_schedule AND run_id > %(after)s
-  AND (%(tenant)s::text IS NULL OR a.tenant = %(tenant)s) AND (%(kind)s::text IS NULL OR a.kind = %(kind)s)
+  AND (%(tenant)s::text IS NULL OR a.tenant = %(tenant)s) AND (%(kinds)s::text[] IS NULL OR a.kind = ANY (%(kinds)s))
   AND (%(status)s::text IS NULL OR a.status = %(status)s)
 ORDER BY run_id LIMIT %(limit)s
 
 -- name: list_waking_agents
 SELECT r.*, name, pause_reason, heartbeat, next_wake_at FROM outlast.agents a JOIN outlast.runs r ON id = run_id
 WHERE NOT is_schedule AND next_wake_at < %(before)s AND (next_wake_at, run_id) > (%(after_time)s, %(after)s)
-  AND (%(tenant)s::text IS NULL OR a.tenant = %(tenant)s) AND (%(kind)s::text IS NULL OR a.kind = %(kind)s)
+  AND (%(tenant)s::text IS NULL OR a.tenant = %(tenant)s) AND (%(kinds)s::text[] IS NULL OR a.kind = ANY (%(kinds)s))
   AND (%(status)s::text IS NULL OR a.status = %(status)s)
 ORDER BY next_wake_at, run_id LIMIT %(limit)s
 

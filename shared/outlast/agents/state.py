@@ -14,14 +14,16 @@ Json = dict[str, Any]
 @dataclass(frozen=True)
 class Held:
     id: str
-    interrupts: bool = False
+    goes_first: bool = False
+    asker: Json | None = None  # the run that waits for the reply, and its request
 
 
 @dataclass(frozen=True)
 class Op:
     name: str
-    cause: Literal["message", "tick", "followup"]
+    cause: str  # `message`, `tick` or `followup`
     message: str | None = None
+    asker: Json | None = None
     stage: Literal["running", "suspended", "episode", "pass_due", "pass"] = "running"
     reads: tuple[str, ...] = ()  # itself and the ops that it starts from, which retention must spare
     cleared: tuple[str, ...] = ()  # the parts of `kept` that a control has cleared since it began
@@ -34,6 +36,8 @@ class State:
     tenant_declared: bool = False
     is_schedule: bool = False  # it only ticks, and keeps nothing
     paused: bool = False
+    parked_until: float | None = None  # its mesh's budget is spent
+    labels: tuple[str, ...] = ()  # of its conversation
     held: tuple[Held, ...] = ()
     op: Op | None = None
     ops: int = 0
@@ -60,14 +64,17 @@ class State:
         if self.paused:
             return "paused"
         if not self.op:
-            return "idle"
+            return "parked" if self.parked_until else "idle"
         return "waiting_approval" if self.op.stage == "suspended" else "running"
 
     @property
-    def next_wake(self) -> tuple[float, Literal["followup", "tick"]] | None:
-        wakes: list[tuple[float | None, Literal["followup", "tick"]]]
+    def next_wake(self) -> tuple[float, str] | None:
+        """When, and why."""
         wakes = [(self.followup_at, "followup"), (self.tick_at, "tick")]
-        return None if self.paused else min(((at, why) for at, why in wakes if at is not None), default=None)
+        due = (
+            [(self.parked_until, "budget")] if self.parked_until else [(at, why) for at, why in wakes if at is not None]
+        )
+        return None if self.paused else min(due, default=None)
 
 
 STATE = TypeAdapter(State)

@@ -12,7 +12,7 @@ from outlast.agents.inbox import Inbox, InboxFull
 from outlast.agents.state import MAX_HELD
 from outlast.agents.window import window_of
 from outlast.api import agent_views, views
-from outlast.api.admission import admit, kind_named
+from outlast.api.admission import admit, kind_named, manifest
 from outlast.api.agent_views import agent_at
 from outlast.api.bodies import SendControl, SendMessage
 from outlast.api.paging import Limit, Name, Position, Time, Wait, in_utc, poll
@@ -67,6 +67,7 @@ def send_control(kind: str, name: str, control: SendControl) -> Reply:
 @app.endpoint("GET /v1/agents", "reader", wire.AgentPage)
 def list_agents(
     kind: Name = None,
+    mesh: Name = None,
     status: Annotated[wire.AgentStatus | None, Query()] = None,
     tenant: Name = None,
     wakes_before: Time = None,
@@ -75,9 +76,12 @@ def list_agents(
 ) -> Reply:
     """List agents, oldest first; with `wakes_before`, soonest first"""
     after_time, _, after = (cursor or "0.").partition(".")
+    deployed, kinds = manifest(), [kind] if kind else None
+    if mesh:
+        kinds = [each for each in deployed.meshes.get(mesh, ()) if kind in (None, each)]
     rows = request.engine.database.all(
         SQL["list_waking_agents" if wakes_before else "list_agents"],
-        kind=kind,
+        kinds=kinds,
         status=status,
         tenant=request.tenant(tenant),
         before=wakes_before and in_utc(wakes_before),
@@ -85,7 +89,7 @@ def list_agents(
         after=after,
         limit=limit + 1,
     )
-    page = [wire.AgentSummary(**agent_views.summary(Agent.of(row))) for row in rows[:limit]]
+    page = [wire.AgentSummary(**agent_views.summary(Agent.of(row), deployed)) for row in rows[:limit]]
     last = rows[limit - 1] if len(rows) > limit else None
     next_cursor = f"{(last.get('next_wake_at', _EPOCH) - _EPOCH) // _MICROSECOND}.{last['id']}" if last else None
     return reply(wire.AgentPage(agents=page, next_cursor=next_cursor))

@@ -6,11 +6,13 @@ from outlast.agents import directory
 from outlast.agents.directory import Address, Agent
 from outlast.agents.state import MAX_HELD
 from outlast.api import views
+from outlast.api.admission import manifest
 from outlast.api.problems import Problem
 from outlast.api.resolver import request
 from outlast.engine import history, runs
 from outlast.engine.rows import Run
 from outlast.engine.workflow import Json
+from outlast.loop.manifest import Manifest
 from outlast.loop.transcript import Transcript
 from outlast.memory import entries, store
 from outlast.wire import agents as wire
@@ -38,8 +40,8 @@ def as_time(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
-def summary(agent: Agent) -> Json:
-    state = agent.state
+def summary(agent: Agent, deployed: Manifest) -> Json:
+    state, kind = agent.state, deployed.kinds.get(agent.run.kind)
     wake_at, wake_reason = state.next_wake or (None, None)
     return {
         "agent_id": agent.address,
@@ -47,6 +49,7 @@ def summary(agent: Agent) -> Json:
         "version": agent.run.decided,
         "kind": agent.run.kind,
         "tenant": agent.run.tenant,
+        "mesh": kind and kind.mesh,
         "status": state.status,
         "run_id": agent.op_id,
         "held": len(state.held),
@@ -61,7 +64,7 @@ def summary(agent: Agent) -> Json:
 def status_of(agent: Agent) -> str:
     """An op that was waiting may have had its decision, which the agent has yet to hear of."""
     op = agent.state.status == "waiting_approval" and agent.op_id and runs.find(request.engine, agent.op_id)
-    return "running" if op and op.status != "suspended" else agent.state.status
+    return "running" if op and views.as_it_stands(request.engine, op).status != "suspended" else agent.state.status
 
 
 def whole(agent: Agent) -> wire.Agent:
@@ -70,6 +73,7 @@ def whole(agent: Agent) -> wire.Agent:
     waiting = views.waiting(engine, op) if op else {"approvals": [], "deferred": []}
     details = {
         "status": status_of(agent),
+        "flow_labels": state.labels,
         "last_answer": answered and history.result_of(engine, answered).get("output"),
         "last_error": _last_error(agent),
         "pause_reason": agent.pause_reason and engine.codec.decode(agent.id, agent.pause_reason),
@@ -79,7 +83,7 @@ def whole(agent: Agent) -> wire.Agent:
         "workspace": state.workspace,
         "workspace_run_id": agent.holder_of("workspace"),
     }
-    return wire.Agent.model_validate(summary(agent) | waiting | details)
+    return wire.Agent.model_validate(summary(agent, manifest()) | waiting | details)
 
 
 def transcript_holding(agent: Agent, part: str) -> tuple[Run, Transcript] | None:

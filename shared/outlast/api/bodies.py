@@ -13,6 +13,7 @@ from outlast.api.problems import Problem
 from outlast.engine.workflow import Json
 from outlast.loop.heartbeat import Heartbeat
 from outlast.loop.limits import Amount, Count, Positive, UsageBounds, WaitSeconds
+from outlast.loop.mandate import Label, Labels, ParallelChildren
 from outlast.wire import Period, Role, RunState
 from outlast.wire.agents import Control, Urgency
 
@@ -41,6 +42,7 @@ class _RunSettings(_Body):
     read_only: bool | None = None
     loop_guard: bool | None = None
     usage_limits: UsageBounds | None = Field(None, description="In place of all of the agent's.")
+    route: Label | None = Field(None, description="One of the harness's `models`.")
     stream: bool | None = Field(None, description="Show each turn's text while it is being written.")
 
 
@@ -62,6 +64,9 @@ class StartRun(_RunSettings):
     memory_scope: str | None = Field(
         None, pattern=SCOPE, description="Turns memory on. Any of the tenant's runs may name it."
     )
+    mandate: Json | None = Field(None, description="Narrows the agent's own.")
+    flow_labels: Labels | None = Field(None, description="Of whatever its input and history came from.")
+    parallel_children: ParallelChildren | None = None
     workspace: bool | None = Field(None, description="Give it one although the agent has none.")
 
     @model_validator(mode="after")
@@ -161,6 +166,16 @@ class SetBudget(_Body):
     per: Period
     tokens: Amount | None = None
     cost_usd_micros: Amount | None = None
+
+
+class SetMeshBudget(_Body):
+    per: Literal["day", "month"] | Annotated[int, Field(ge=1, le=366 * 86_400)] = Field(description="Or seconds.")
+    tokens: Amount | None = None
+    cost_usd_micros: Amount | None = None
+
+
+class PauseMesh(_Body):
+    reason: str | None = Field(None, max_length=2000)
 
 
 class SetLimits(_Body):

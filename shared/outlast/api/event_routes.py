@@ -109,4 +109,4 @@ def _page(run_id: str, cursor: str, *, live: bool) -> wire.EventPage:
                     **preview.value,
                 )
             )
-    return wire.EventPage.model_validate({"events": fitting(items), "status": run.status})
+    return wire.EventPage.model_validate({"events": fitting(items), "status": views.as_it_stands(engine, run).status})

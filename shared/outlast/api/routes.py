@@ -15,6 +15,7 @@ from outlast.api import (  # noqa: F401
     key_routes,
     link_routes,
     memory_routes,
+    mesh_routes,
     run_routes,
     schedule_routes,
     spend_routes,

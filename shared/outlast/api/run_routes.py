@@ -42,7 +42,9 @@ def list_runs(
 @app.endpoint("GET /v1/runs/<run_id>", "reader", wire.Run)
 def get_run(run_id: str, wait: Wait = 0) -> Reply:
     """Read a run, waiting while it is running"""
-    run = poll(lambda: request.run(run_id), lambda run: run.status != "running", wait)
+    run = poll(
+        lambda: views.as_it_stands(request.engine, request.run(run_id)), lambda run: run.status != "running", wait
+    )
     return reply(views.whole(request.engine, run))
 
 
@@ -65,7 +67,12 @@ def export_state(run_id: str) -> Reply:
     """Export a run's conversation, to start another from"""
     run = request.run(run_id)
     transcript = request.services.transcripts.of(run)
-    state = wire.RunState(thread_id=run.thread_id, messages=transcript.at_boundary(run), input_ids=transcript.steer_ids)
+    state = wire.RunState(
+        thread_id=run.thread_id,
+        messages=transcript.at_boundary(run),
+        input_ids=transcript.steer_ids,
+        flow_labels=(run.state or {}).get("labels", []),
+    )
     if len(to_json(state)) > MAX_BODY_BYTES:
         raise Problem(413, "state_too_large", "No run could be started from a state this large. Fork the run instead.")
     return reply(state)

@@ -2,24 +2,25 @@
 
 import json
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Annotated
 
 from aws_lambda_powertools.event_handler.openapi.params import Header
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from outlast import wire
 from outlast.api import views
 from outlast.api.admission import admit, kind_named
 from outlast.api.bodies import ForkRun, StartRun
-from outlast.api.problems import Problem, Reply, reply
+from outlast.api.problems import Problem, Reply, invalid, reply
 from outlast.api.resolver import app, request
 from outlast.engine import runs
 from outlast.engine.rows import Run
 from outlast.engine.runs import NewRun, ThreadMovedOn
 from outlast.engine.workflow import Json
 from outlast.loop.limits import Limits, Widens
+from outlast.loop.mandate import Mandate
 from outlast.loop.manifest import Kind
 from outlast.loop.state import LOOP
 from outlast.loop.transcript import NoSuchTurn, before_turn
@@ -34,6 +35,9 @@ _INHERITED = (
     "toolset_instructions",
     "client_tools",
     "workspace",
+    "route",
+    "mandate",
+    "parallel_children",
 )
 _NEEDS = {
     "system": "allow_system",
@@ -60,6 +64,8 @@ def start_run(task: StartRun, idempotency_key: IdempotencyKey = None) -> Reply:
             payload["client_tools"] = [tool.model_dump() for toolset in task.client_toolsets for tool in toolset]
         kind = kind_named(task.kind)
         _check_choices(kind, payload)
+        if task.mandate is not None:
+            _check_mandate(task.mandate, task.kind, kind)
         if last := thread_id and runs.last_of_thread(request.engine, tenant, thread_id):
             _check_it_can_follow(last, task)
             if not task.state:
@@ -69,6 +75,7 @@ def start_run(task: StartRun, idempotency_key: IdempotencyKey = None) -> Reply:
                 raise Problem(422, "invalid_request", "body.input: this run has nothing else to start from.")
             payload["make_input"] = kind.has_input_factory and not payload.get("history")
         new = _new_run(task.kind, kind, tenant, thread_id, _narrowing(task), payload)
+        _label(new, task.flow_labels or (), task.state.flow_labels if task.state else (), _labels_of(last or None))
         if last:
             new.thread_position, new.source = (last.thread_position or 0) + 1, last.id
         return new
@@ -91,12 +98,16 @@ def fork_run(run_id: str, fork: ForkRun, idempotency_key: IdempotencyKey = None)
         # Trying a fix must not turn a run that could not write into one that can.
         inherited = {"read_only": True} if transcript.limits.get("read_only") else {}
         payload |= {"input": fork.input, "earlier": earlier, "stream": fork.stream}
+        facts = (source.state or {}).get("facts", {})
+        payload |= {name: value for name in ("mandate", "route") if (value := facts.get(name))}
+        payload |= {"route": fork.route} if fork.route else {}
         _check_choices(kind := kind_named(source.kind), payload)
         if kind.stores_memory and "memory_scope" in transcript.task:
             payload["memory_scope"] = transcript.task["memory_scope"]
         new = _new_run(source.kind, kind, source.tenant, fork.thread_id, inherited | _narrowing(fork), payload)
         new.data["forked_from"] = {"run_id": source.id, "turn": fork.turn}
         new.source = source.id
+        _label(new, _labels_of(source))
         return new
 
     return _start_once(plan, source.tenant, idempotency_key, fork, run_id)
@@ -126,6 +137,27 @@ def _narrowing(body: BaseModel) -> Json:
     return {name: value for name, value in body if name in Limits.model_fields and value is not None}
 
 
+def _labels_of(run: Run | None) -> list[str]:
+    labels: list[str] = (run.state or {}).get("labels", []) if run else []
+    return labels
+
+
+def _label(new: NewRun, *sources: Iterable[str]) -> None:
+    if labels := sorted({label for source in sources for label in source}):
+        new.data["labels"] = labels
+
+
+def _check_mandate(sent: Json, name: str, kind: Kind) -> None:
+    try:
+        mandate = Mandate.model_validate(sent).received_by(name, kind.mandate)
+    except ValidationError as error:
+        raise Problem(422, "invalid_mandate", f"The mandate is not valid. {invalid(error.errors()).detail}") from None
+    if name in mandate.chain[:-1]:
+        raise Problem(422, "cycle", f"The agent {name!r} is already in the mandate's chain.")
+    if mandate.is_too_deep:
+        raise Problem(422, "depth_exceeded", f"The mandate's chain is deeper than {mandate.max_depth}.")
+
+
 def _check_it_can_follow(last: Run, task: StartRun) -> None:
     if last.workflow != LOOP:
         raise Problem(409, "thread_busy", "This thread is a named agent's. Send the agent a message.")
@@ -148,6 +180,8 @@ def _check_choices(kind: Kind, payload: Json) -> None:
             raise Problem(422, "not_allowed", f"`{field}` needs `harness.add(..., {option}=True)` for this agent.")
     if "memory_scope" in payload and not kind.stores_memory:
         raise Problem(422, "no_memory_store", "`memory_scope` needs `harness.add(..., memory=True)` for this agent.")
+    if payload.get("parallel_children", 0) > max(1, kind.parallel_children):
+        raise Problem(422, "widens_profile", f"`parallel_children` is {kind.parallel_children} for this kind of agent.")
     if unknown := set(payload.get("skills", ())) - set(kind.skills):
         raise Problem(422, "unknown_skill", f"This agent has no skill named {min(unknown)!r}.")
 

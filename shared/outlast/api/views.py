@@ -1,5 +1,7 @@
 """Rows as the API shows them."""
 
+from dataclasses import replace
+
 from outlast import wire
 from outlast.api.paging import fitting
 from outlast.engine import history, waits
@@ -9,6 +11,7 @@ from outlast.engine.workflow import Json
 from outlast.loop.approvals import as_approval
 from outlast.loop.state import APPROVAL, RESULT
 from outlast.loop.transcript import reply_text
+from outlast.mesh.flow import steps_used
 
 MAX_LISTED_APPROVALS = 500
 _LOST = {"code": "worker_lost", "message": "The worker was lost in every attempt at a model call."}
@@ -19,10 +22,11 @@ _SHOWN = {
     "result_requested": ("tool", "arguments"),
     "wait_answered": ("arguments", "reason"),
     "steered": ("input",),
+    "delegation_requested": ("input",),
     "turn_failed": ("failure",),
     "tool_failed": ("failure",),
 }
-_INTERNAL = ("digest", "room", "calls", "final", "request", "reply_at", "forecast", "facts")
+_INTERNAL = ("digest", "room", "calls", "final", "request", "reply_at", "forecast", "facts", "state")
 
 
 def summary(run: Run) -> Json:
@@ -41,6 +45,9 @@ def summary(run: Run) -> Json:
         "cost_usd_micros": usage.get("cost_usd_micros"),
         "unpriced": state.get("unpriced", 0),
         "rounds": state.get("rounds", 0),
+        "steps_used": steps_used(state),
+        "mesh": facts.get("mesh"),
+        "flow_labels": state.get("labels", []),
         "resets": state.get("resets", 0),
         "tool_calls": state.get("tool_calls", 0),
         "followup_dropped": bool(facts.get("booking") and run.ended_at and run.status != "completed"),
@@ -51,11 +58,24 @@ def summary(run: Run) -> Json:
     }
 
 
+def _delegations(run: Run) -> list[Json]:
+    records = (run.state or {}).get("facts", {}).get("delegations", ())
+    return [record | ({"run_id": f"{run.id}:{record['child']}"} if "child" in record else {}) for record in records]
+
+
+def as_it_stands(engine: Engine, run: Run) -> Run:
+    """A child that was waiting may have had its answer, which those above it have yet to hear of."""
+    delegating = run.status == "suspended" and (run.state or {}).get("facts", {}).get("batch")
+    return replace(run, status="running") if delegating and not any(waiting(engine, run).values()) else run
+
+
 def whole(engine: Engine, run: Run) -> wire.Run:
     result = history.result_of(engine, run)
     cause = failure(result) if run.status == "failed" else None
     return wire.Run.model_validate(
-        summary(run) | waiting(engine, run) | {"output": result.get("output"), "failure": cause}
+        summary(run)
+        | waiting(engine, run)
+        | {"output": result.get("output"), "failure": cause, "delegations": _delegations(run)}
     )
 
 

@@ -39,6 +39,7 @@ class Opening:
     prompt: str | list[Any] | None
     run_id: str
     conversation_id: str
+    model: Any = None
     deps: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext
     history: Sequence[Json] = ()  # a caller's
     earlier: Sequence[Json] = ()  # another run's
@@ -59,6 +60,7 @@ class Opening:
                 message_history=history or None,
                 run_id=self.run_id,
                 conversation_id=self.conversation_id,
+                model=self.model,
                 deps=deps,
                 instructions=self.instructions or None,
                 metadata=self.metadata,

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic_ai import RunContext
-from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.messages import AgentStreamEvent, PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
 from pydantic_ai.models import Model
 from pydantic_ai.models.function import FunctionModel
@@ -32,7 +31,7 @@ class StreamingGate(RequestGate):
             yield event
 
 
-def can_stream(agent: AbstractAgent[Any, Any]) -> bool:
+def can_stream(chosen: object) -> bool:
     """A model that is only named, or is chosen in each step, is taken to: every provider's does."""
 
     def streams(model: Model) -> bool:
@@ -40,4 +39,4 @@ def can_stream(agent: AbstractAgent[Any, Any]) -> bool:
             return model.stream_function is not None
         return type(model).request_stream is not Model.request_stream
 
-    return not isinstance(agent.model, Model) or all(map(streams, members(agent.model)))
+    return not isinstance(chosen, Model) or all(map(streams, members(chosen)))

@@ -117,7 +117,7 @@ class _ToolGate(Gate):
             return f"`{call.tool_name}` needs {needs}, so it must be called directly."
         if approval and self.approved:
             return "The call was approved, but the tool asked for approval again."
-        if not (approval or self.toolbox.can_defer):
+        if not (approval or self.toolbox.may_defer(call.tool_name)):
             return "This agent cannot run deferred tool calls."
         arguments = self.arguments or call.args_as_dict()
         if tool.kind == "external":  # it has no body here, so nothing has checked it yet

@@ -26,6 +26,13 @@ class Toolbox:
     client_tools: Sequence[Json] | None = None  # in place of the agent's own
     can_defer: bool = True
     with_instructions: bool = True
+    only: set[str] | None = None
+
+    def allows(self, name: str) -> bool:
+        return self.only is None or name in self.only
+
+    def may_defer(self, name: str) -> bool:
+        return self.can_defer or any(tool.name == name for tool in self.built_in)
 
     def prepare(self, tools: list[ToolDefinition]) -> list[ToolDefinition]:
         hidden = self.reserved | {tool.name for tool in self.built_in}
@@ -33,17 +40,17 @@ class Toolbox:
         return [
             replace(tool, description=self.guidance[tool.name]) if tool.name in self.guidance else tool
             for tool in tools
-            if tool.name not in hidden and (keeps_client_tools or tool.kind != "external")
+            if tool.name not in hidden and self.allows(tool.name) and (keeps_client_tools or tool.kind != "external")
         ]
 
     def wrap(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         toolsets = [toolset if self.with_instructions else _WithoutInstructions(toolset)]
-        if self.built_in:
-            toolsets.append(FunctionToolset(self.built_in))
+        if built_in := [tool for tool in self.built_in if self.allows(tool.name)]:
+            toolsets.append(FunctionToolset(built_in))
         if self.client_tools and self.can_defer:
             hidden = self.reserved | {tool.name for tool in self.built_in}
             offered = [ToolDefinition(**tool) for tool in self.client_tools if tool["name"] not in hidden]
-            toolsets.append(ExternalToolset(offered))
+            toolsets.append(ExternalToolset([tool for tool in offered if self.allows(tool.name)]))
         return CombinedToolset(toolsets) if len(toolsets) > 1 else toolsets[0]
 
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from outlast.cli import agents, approvals, init, keys, local, memory, recall, runs, spend, tenants
+from outlast.cli import agents, approvals, init, keys, local, memory, meshes, recall, runs, spend, tenants
 from outlast.cli.output import say
 from outlast.connection import ApiError
 from outlast.local.errors import LocalError
@@ -25,6 +25,7 @@ app.add_typer(approvals.app, name="approvals")
 app.add_typer(agents.app, name="agents")
 app.add_typer(agents.schedules, name="schedules")
 app.add_typer(memory.app, name="memory")
+app.add_typer(meshes.app, name="meshes")
 app.command()(recall.recall)
 app.add_typer(keys.app, name="keys")
 app.command()(spend.usage)

@@ -24,6 +24,7 @@ schedules = group("List heartbeat schedules, and start a tick.")
 @app.command("list")
 def list_agents(
     kind: str | None = None,
+    mesh: str | None = None,
     status: AgentStatus | None = None,
     tenant: str | None = None,
     wakes_before: Annotated[str | None, typer.Option(help="A time, or epoch milliseconds.")] = None,
@@ -32,7 +33,7 @@ def list_agents(
 ) -> None:
     """List agents."""
     say_table(
-        islice(Client().agents(kind=kind, status=status, tenant=tenant, wakes_before=wakes_before), limit),
+        islice(Client().agents(kind=kind, mesh=mesh, status=status, tenant=tenant, wakes_before=wakes_before), limit),
         as_json,
         "AGENT TENANT STATUS HELD TOKENS ACTIVE WAKES FOR",
         lambda a: (

@@ -29,8 +29,8 @@ def list_approvals(run_id: str | None = None, tenant: str | None = None, as_json
 @app.command()
 def approve(run_id: str, signal: Signal = None, as_json: AsJson = False) -> None:
     """Let a call run as asked."""
-    Client().approve(run_id, signal := signal or _only_signal(run_id))
-    _confirm(run_id, signal, "approve", as_json)
+    Client().approve(*(where := _wait(run_id, signal)))
+    _confirm(*where, "approve", as_json)
 
 
 @app.command()
@@ -41,22 +41,24 @@ def edit(
     as_json: AsJson = False,
 ) -> None:
     """Let a call run with other arguments."""
-    Client().edit(run_id, signal := signal or _only_signal(run_id), json_object(arguments))
-    _confirm(run_id, signal, "edit", as_json)
+    Client().edit(*(where := _wait(run_id, signal)), json_object(arguments))
+    _confirm(*where, "edit", as_json)
 
 
 @app.command()
 def reject(run_id: str, signal: Signal = None, reason: str = "", as_json: AsJson = False) -> None:
     """Refuse a call. The model reads the reason."""
-    Client().reject(run_id, signal := signal or _only_signal(run_id), reason)
-    _confirm(run_id, signal, "reject", as_json)
+    Client().reject(*(where := _wait(run_id, signal)), reason)
+    _confirm(*where, "reject", as_json)
 
 
-def _only_signal(run_id: str) -> str:
-    signals = [approval.signal for approval in Client().get(run_id).approvals]
-    if len(signals) != 1:
-        raise typer.BadParameter(f"name one of: {', '.join(signals)}" if signals else "the run has no open approval")
-    return signals[0]
+def _wait(run_id: str, signal: str | None) -> tuple[str, str]:
+    """With no signal, the only one in the run's tree."""
+    found = [(run_id, signal)] if signal else [(each.run_id, each.signal) for each in Client().get(run_id).approvals]
+    if len(found) != 1:
+        listed = ", ".join(map(" ".join, found))
+        raise typer.BadParameter(f"name one of: {listed}" if found else "the run has no open approval")
+    return found[0]
 
 
 def _confirm(run_id: str, signal: str, decision: str, as_json: bool) -> None:

@@ -11,8 +11,10 @@ import typer
 from outlast.cli.following import follow, result
 from outlast.cli.groups import group
 from outlast.cli.output import AsJson, inline, json_object, say, say_json, say_one, say_table
+from outlast.cli.spend import dollars
 from outlast.client import Client
 from outlast.wire import Decided, Status, Steered
+from outlast.wire.mesh import TreeNode
 
 Stream = Annotated[bool | None, typer.Option(help="Show text as it is written. The default on a terminal.")]
 ReadOnly = Annotated[bool, typer.Option("--read-only", help="Deny tools that write.")]
@@ -30,6 +32,7 @@ def run(
     state: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="From `outlast runs export`.")] = None,
     context: Annotated[str | None, typer.Option(help="A JSON object for the agent's deps factory.")] = None,
     tenant: str | None = None,
+    route: Annotated[str | None, typer.Option(help="One of the harness's models.")] = None,
     memory_scope: Annotated[str | None, typer.Option(help="Turn memory on, with this scope's entries.")] = None,
     read_only: ReadOnly = False,
     stream: Stream = None,
@@ -38,7 +41,7 @@ def run(
     """Start a run, follow it, and ask at each approval."""
     client, content = Client(), content_of(input, attach)
     settings: dict[str, Any] = {"context": context and json_object(context), "read_only": read_only or None}
-    settings |= {"state": state and json_object(state.read_bytes()), "memory_scope": memory_scope}
+    settings |= {"state": state and json_object(state.read_bytes()), "memory_scope": memory_scope, "route": route}
     follow(
         client,
         client.start(kind, content, thread_id=thread, tenant=tenant, stream=streams(stream, as_json), **settings),
@@ -116,6 +119,31 @@ def messages(run_id: str, as_json: AsJson = False) -> None:
         body = part.get("content", part.get("args"))
         label = " ".join(filter(None, (part["part_kind"], part.get("tool_name"))))
         say(f"[{label}] {body if isinstance(body, str) else inline(body)}")
+
+
+@app.command()
+def tree(run_id: str, as_json: AsJson = False) -> None:
+    """Show a run and all that it delegated to, with what each spent itself."""
+    nodes = {node.run_id: node for node in Client().tree(run_id)}
+    order = {run_id: index for index, run_id in enumerate(nodes)}
+
+    def path(node: TreeNode) -> list[int]:
+        parent = nodes.get(node.parent_run_id or "")
+        return [*(path(parent) if parent else ()), order[node.run_id]]
+
+    say_table(
+        sorted(nodes.values(), key=path),
+        as_json,
+        "KIND RUN STATUS STOP TOKENS USD",
+        lambda n: (
+            "  " * (len(path(n)) - 1) + n.kind,
+            n.run_id,
+            n.status,
+            n.stop,
+            n.own_tokens,
+            dollars(n.own_cost_usd_micros),
+        ),
+    )
 
 
 @app.command()

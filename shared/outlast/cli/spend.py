@@ -38,7 +38,7 @@ def usage(
             "AT RUN TENANT MODEL STATUS INPUT OUTPUT USD MS",
             lambda e: (
                 *(e.at, e.run_id, e.tenant, e.model, e.status, e.input_tokens, e.output_tokens),
-                *(_dollars(e.cost_usd_micros) or "unpriced", e.latency_ms),
+                *(dollars(e.cost_usd_micros) or "unpriced", e.latency_ms),
             ),
         )
         return
@@ -49,7 +49,7 @@ def usage(
         " ".join(groups).upper() + " REQUESTS INPUT OUTPUT USD UNPRICED ESTIMATED",
         lambda t: (
             *(getattr(t, name) for name in groups),
-            *(t.requests, t.input_tokens, t.output_tokens, _dollars(t.cost_usd_micros), t.unpriced, t.estimated),
+            *(t.requests, t.input_tokens, t.output_tokens, dollars(t.cost_usd_micros), t.unpriced, t.estimated),
         ),
     )
 
@@ -63,7 +63,7 @@ def list_budgets(tenant: str | None = None, as_json: AsJson = False) -> None:
         "TENANT PER TOKENS SPENT USD SPENT",
         lambda b: (
             *(b.tenant or "(each)", b.per, b.tokens, b.spent_tokens),
-            *(_dollars(b.cost_usd_micros), _dollars(b.spent_usd_micros)),
+            *(dollars(b.cost_usd_micros), dollars(b.spent_usd_micros)),
         ),
     )
 
@@ -77,10 +77,9 @@ def set_budget(
     as_json: AsJson = False,
 ) -> None:
     """Set a budget, in place of any for the same tenant and period."""
-    if (tokens is None and usd is None) or (usd is not None and math.isnan(usd)):
+    if tokens is None and usd is None:
         raise typer.BadParameter("give a number for --tokens, --usd or both")
-    micros = None if usd is None else round(usd * 1_000_000)
-    say_one(Client().set_budget(per, tenant=tenant, tokens=tokens, cost_usd_micros=micros), as_json, "Set.")
+    say_one(Client().set_budget(per, tenant=tenant, tokens=tokens, cost_usd_micros=micros(usd)), as_json, "Set.")
 
 
 @budgets.command()
@@ -89,5 +88,11 @@ def remove(per: Period, tenant: Tenant = None, as_json: AsJson = False) -> None:
     say_one(Client().set_budget(per, tenant=tenant), as_json, "Removed.")
 
 
-def _dollars(micros: int | None) -> str | None:
+def dollars(micros: int | None) -> str | None:
     return None if micros is None else f"{Decimal(micros).scaleb(-6):f}"
+
+
+def micros(usd: float | None) -> int | None:
+    if usd is not None and math.isnan(usd):
+        raise typer.BadParameter("give a number for --usd")
+    return None if usd is None else round(usd * 1_000_000)

@@ -143,7 +143,10 @@ class Change:
         report: Json = {"child": run.id.rpartition(":")[2], "status": run.status}
         if ended:
             reported = self._workflows[run.workflow].reported
-            report |= {"stop": run.stop} | {name: v for name, v in (run.state or {}).items() if name in reported}
+            report |= {
+                "stop": run.stop,
+                "state": {name: v for name, v in (run.state or {}).items() if name in reported},
+            }
         self._send(parent, "child_changed", report)
 
     def _start(self, child: StartChild) -> None:

@@ -93,7 +93,7 @@ SELECT run_id, signal, type, tenant, request, deadline, deadline <= outlast.now(
 FROM outlast.waits w
 WHERE closed_by IS NULL AND type = %(type)s
   AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
-  AND (%(run_id)s::text IS NULL OR run_id = %(run_id)s)
+  AND (%(run_id)s::text IS NULL OR outlast.in_tree(run_id, %(run_id)s))
   AND (run_id, request) > (%(after_run)s, %(after_request)s)
 ORDER BY run_id, request LIMIT %(limit)s
 

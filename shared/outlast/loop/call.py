@@ -16,7 +16,7 @@ from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.loop.approvals import ask
 from outlast.loop.context import CURRENT_CALL, CallInfo
-from outlast.loop.policy import UNDECIDED, Deny
+from outlast.loop.policy import UNDECIDED, Deny, Verdict
 from outlast.loop.results import fit
 from outlast.loop.round import CallRecord
 from outlast.loop.runner import Overran
@@ -41,21 +41,20 @@ class _Checks:
             raise Denied(refusal.reason)
         # An edit, or a hook of the agent's, may have made the arguments other than those that the policy saw.
         judged = not nested and self.call.judged == self.step.digest(arguments)
-        asks = not judged and await self._policy_asks(tool, arguments)
+        verdict = self.step.judged(tool.name, tool, "allow" if judged else await self._policy(tool, arguments), nested)
+        if isinstance(verdict, Deny):
+            raise Denied(verdict.reason)
         # Opening the agent may have taken a while, and the run may have been cancelled meanwhile.
         if effect_of(tool) != "read_only" and not is_held(self.step.engine.database, self.step.claim.task):
             raise Denied("The run has ended, or another worker has this call.")
-        return asks
+        return verdict == "ask"
 
-    async def _policy_asks(self, tool: ToolDefinition, arguments: Json) -> bool:
+    async def _policy(self, tool: ToolDefinition, arguments: Json) -> Verdict:
         try:
             async with asyncio.timeout(self.step.harness.policy_timeout):
-                verdict = await self.step.consult_policy(tool, arguments, self.round, dict(self.step.state.usage))
+                return await self.step.consult_policy(tool, arguments, self.round, dict(self.step.state.usage))
         except TimeoutError:
-            verdict = UNDECIDED
-        if isinstance(verdict, Deny):
-            raise Denied(verdict.reason)
-        return verdict == "ask"
+            return UNDECIDED
 
 
 def make_call(step: Step) -> list[Outcome]:
@@ -69,10 +68,10 @@ def make_call(step: Step) -> list[Outcome]:
     approval = ToolApproved(override_args=call.decision.get("arguments")) if call.decision else None
 
     async def run() -> ToolResult | Awaits:
-        CURRENT_CALL.set(CallInfo(**vars(step.info), key=key, step=round.step))
+        CURRENT_CALL.set(CallInfo(**vars(step.info), key=key, step=round.step, mandate=step.outbound(call.tool)))
         checks = _Checks(step, call, round.step)
         history = step.warm.load(transcript.messages)
-        return await run_tool_step(step.opening, history, carry, call.id, checks, approval, call.answer)
+        return await run_tool_step(step.opening, history, carry, call.id, checks, approval, step.answer or call.answer)
 
     def error_result(text: str) -> ToolResult:
         return ToolResult([ToolReturnPart(call.tool, text, call.id, outcome="failed")])
@@ -99,7 +98,7 @@ def make_call(step: Step) -> list[Outcome]:
             )
         ]
 
-    parts = fit(result.parts, harness.tool_output_limit, harness.max_result_bytes)
+    parts = fit(result.parts, 0 if step.answer else harness.tool_output_limit, harness.max_result_bytes)
     data = {
         "position": position,
         "tool": call.tool if call.fingerprint else None,  # a name that the model made up is its text

@@ -21,6 +21,7 @@ class RunInfo:
 class CallInfo(RunInfo):
     key: str  # the same in every attempt at this call, and in no other call
     step: int
+    mandate: dict[str, Any] | None = None  # to send along, if the call hands work to an agent elsewhere
     workspace: Path | None = None  # for a tool that declares `uses_workspace`
 
 

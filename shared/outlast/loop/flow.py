@@ -14,17 +14,19 @@ NOTIFY_PAUSES = (5, 30, 120, 600, 1800, 3600, 4 * 3600, 12 * 3600)
 GUARD_WINDOW, GUARD_WARNS_AT, GUARD_STOPS_AT = 30, 3, 5
 
 Step: TypeAlias = tuple[State, list[Command]]
+Decide: TypeAlias = Callable[[State | None, Event], Step]  # a feature's flow wraps one in another
 
 
 def decide(state: State | None, event: Event) -> Step:
+    data = event.data
     if state is None:
-        return next_turn(State(Limits.model_validate(event.data["limits"]), event.data.get("facts", {})))
-    if facts := event.data.get("facts"):
-        state = replace(state, facts=state.facts | facts)
-    if spent := event.data.get("usage"):
-        state = replace(state, usage=state.usage | {k: state.usage.get(k, 0) + n for k, n in spent.items()})
-    if unpriced := event.data.get("unpriced"):
-        state = replace(state, unpriced=state.unpriced + unpriced)
+        return next_turn(
+            State(Limits.model_validate(data["limits"]), data.get("facts", {}), tuple(data.get("labels", ())))
+        )
+    if "facts" in data:
+        state = state.noting(**data["facts"])
+    if data.keys() & {"usage", "unpriced", "labels"}:
+        state = state.adding(data.get("usage", {}), data.get("unpriced", 0), data.get("labels", ()))
     transition = _TRANSITIONS.get(event.type)
     state, commands = transition(state, event) if transition else (state, [])
     return state, commands + _end_if_interrupted(state) if state.interrupted and not end_of(commands) else commands
@@ -136,13 +138,13 @@ def _advance(state: State) -> Step:
         call = calls[position]
         if call.status == "finished":
             continue
-        if call.status == "ready" and (call.parallel or position == state.accepted):
+        if position > state.accepted and not (call.lane and call.lane == calls[state.accepted].lane):
+            break
+        if call.status == "ready":
             calls[position] = replace(call, status="running")
             name = f"after:{call.signal}" if call.signal else f"tool:{state.rounds - 1}:{position}"
             attempts = 1 if call.at_most_once else TOOL_ATTEMPTS
             commands.append(StartActivity(name, "tool", "tool", attempts, {"position": position}))
-        if not call.parallel:
-            break
     return replace(state, calls=tuple(calls)), commands
 
 
@@ -160,14 +162,14 @@ def _accept(state: State) -> Step:
     return state, [Record("repeat_noticed", where | {"repeats": repeats})] if repeats >= GUARD_WARNS_AT else []
 
 
-def _update(state: State, position: int, **changes: Any) -> State:
+def with_call(state: State, position: int, **changes: Any) -> State:
     calls = state.calls
     return replace(state, calls=(*calls[:position], replace(calls[position], **changes), *calls[position + 1 :]))
 
 
 def _finish(state: State, position: int, result: str, result_bytes: int = PLACEHOLDER_BYTES) -> Step:
     digest = hashlib.sha256((state.calls[position].digest + result).encode()).hexdigest()[:10]
-    return _advance(_update(state, position, status="finished", digest=digest, result_bytes=result_bytes))
+    return _advance(with_call(state, position, status="finished", digest=digest, result_bytes=result_bytes))
 
 
 def _tool_completed(state: State, event: Event) -> Step:
@@ -180,7 +182,7 @@ def _task_abandoned(state: State, event: Event) -> Step:
         return _fail(state, event)
     if event.data["task"] == "tool":
         return _finish(state, event.data["position"], "lost")
-    return _notification_failed(state, event)
+    return _notification_failed(state, event) if event.data["task"] == "notify" else (state, [])
 
 
 # Waits
@@ -188,14 +190,14 @@ def _task_abandoned(state: State, event: Event) -> Step:
 
 def _approval_requested(state: State, event: Event) -> Step:
     signal = event.data["signal"]
-    state = _update(state, event.data["position"], status="waiting", signal=signal)
+    state = with_call(state, event.data["position"], status="waiting", signal=signal)
     return state, [OpenWait(signal, APPROVAL, event.sequence, state.limits.approval_timeout), _notify(signal, 0)]
 
 
 def _result_requested(state: State, event: Event) -> Step:
     signal = event.data["signal"]
     # The step that follows only takes the client's answer in, so it is safe to redo.
-    state = _update(state, event.data["position"], status="waiting", signal=signal, at_most_once=False)
+    state = with_call(state, event.data["position"], status="waiting", signal=signal, at_most_once=False)
     return state, [OpenWait(signal, RESULT, event.sequence, state.limits.approval_timeout)]
 
 
@@ -203,7 +205,7 @@ def _wait_closed(state: State, event: Event) -> Step:
     position = next(i for i, call in enumerate(state.calls) if call.signal == event.data["signal"])
     decision = event.data.get("decision", "expired")
     if decision not in ("reject", "expired"):
-        return _advance(_update(state, position, status="ready"))
+        return _advance(with_call(state, position, status="ready"))
     return _finish(state, position, decision)
 
 

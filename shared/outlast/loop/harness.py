@@ -9,16 +9,18 @@ from typing import Any, Unpack
 
 from pydantic_ai import AgentSpec, FunctionToolset
 from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.models import Model
 
 from outlast.bridge.refusal import output_tool_names, refuse_unsteppable
 from outlast.loop.context import RunInfo
 from outlast.loop.heartbeat import Schedule
 from outlast.loop.lasting import Consolidation
-from outlast.loop.manifest import KIND_PATTERN, Manifest
+from outlast.loop.mandate import KIND_PATTERN, DurablePeer
+from outlast.loop.manifest import Manifest
 from outlast.loop.policy import Policy, Rules
 from outlast.loop.preset import Preset, build_agent
 from outlast.loop.profile import Price, Profile, ProfileArguments, publish
-from outlast.loop.tools import effect_of
+from outlast.loop.tools import labels_of
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Harness:
     def __init__(
         self,
         *,
+        models: Mapping[str, Model | str] | None = None,
         temperature: float | None = None,
         tool_output_limit: int = 8000,
         max_result_bytes: int = 2 * 1024 * 1024,
@@ -49,6 +52,7 @@ class Harness:
     ) -> None:
         if tool_output_limit < 0 or max_result_bytes < 0:
             raise ValueError("`tool_output_limit` and `max_result_bytes` cannot be negative; 0 means no cap.")
+        self.models = dict(models or {})
         self.temperature = temperature
         self.tool_output_limit = tool_output_limit
         self.max_result_bytes = max_result_bytes
@@ -58,6 +62,7 @@ class Harness:
         self.hook_timeout = _seconds("hook_timeout", hook_timeout)
         self._consolidation = Consolidation.model_validate(consolidation or {})
         self._schedules: dict[str, Schedule] = {}
+        self._peers: dict[str, DurablePeer] = {}
         self.on_live = on_live
         self.prices = {model: Price.model_validate(price) for model, price in (prices or {}).items()}
         self._definitions: dict[str, Definition] = {}
@@ -103,6 +108,21 @@ class Harness:
         self._definitions[kind].profile.limits.narrowed(schedule.bounds)
         self._schedules[name] = schedule
 
+    def peer(
+        self,
+        name: str,
+        agent_id: str,
+        *,
+        description: str = "",
+        reply_timeout: float | timedelta = timedelta(minutes=10),
+        answer_limit: int | None = None,
+    ) -> None:
+        """Let mandates name a named agent of the run's tenant as a peer. It hides a kind of the same name."""
+        if not re.fullmatch(KIND_PATTERN, name) or name in self._peers:
+            raise ValueError(f"A peer needs a name of its own, of 1 to 64 of a-z, 0-9, _ and -; not {name!r}.")
+        options = {"description": description, "reply_timeout": reply_timeout, "answer_limit": answer_limit}
+        self._peers[name] = DurablePeer.model_validate({"agent_id": agent_id, **options})
+
 
 def _check(definition: Definition) -> None:
     agent, policies = definition.agent, definition.policies
@@ -119,7 +139,7 @@ def _check(definition: Definition) -> None:
         raise ValueError(f"{min(outputs)!r} is an output, which no policy can hold. Make it a tool to gate it.")
     for toolset in agent.toolsets:
         for tool in toolset.tools.values() if isinstance(toolset, FunctionToolset) else ():
-            effect_of(tool.tool_def)
+            labels_of(tool.tool_def)
 
 
 def definition_of(harness: Harness, kind: str) -> Definition | None:
@@ -129,6 +149,10 @@ def definition_of(harness: Harness, kind: str) -> Definition | None:
 def manifest_of(harness: Harness) -> Manifest:
     kinds = {name: publish(d.profile, d.input_factory) for name, d in harness._definitions.items()}
     return Manifest(kinds=kinds, schedules=harness._schedules, consolidation=harness._consolidation)
+
+
+def durable_peer_of(harness: Harness, name: str) -> DurablePeer | None:
+    return harness._peers.get(name)
 
 
 def schedule_of(harness: Harness, name: str) -> Schedule | None:

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from outlast.loop.limits import Amount, Count, Limits, Options, Positive, Seconds, WaitSeconds, Widens
+from outlast.loop.mandate import Label, Labels
 
 SILENT = "HEARTBEAT_OK"
 PROMPT = f"This is a routine check. If something needs attention, say what. If not, reply with only {SILENT}."
@@ -52,6 +53,8 @@ class Timing(Options):
 
 class Heartbeat(Timing):
     prompt: str = Field(PROMPT, min_length=1, max_length=8000)
+    route: Label | None = None
+    flow_labels: Labels = ()
     allow_actions: bool = False
     allow_memory_writes: bool = False
     max_steps: Count | None = None
@@ -78,6 +81,8 @@ class Heartbeat(Timing):
         for name in _PERMISSIONS:
             if getattr(self, name) and not (theirs and getattr(theirs, name)):
                 raise Widens(f"`{name}` is off in this kind's heartbeat")
+        if self.route not in (None, theirs and theirs.route):
+            raise Widens("`route` is the kind's to choose")
         shortest = min(SHORTEST_CUSTOM_SECONDS, (theirs and theirs.every) or SHORTEST_CUSTOM_SECONDS)
         if self.every and self.every < shortest:
             raise Widens(f"`every` is at least {shortest:g} s for this kind of agent")

@@ -67,7 +67,9 @@ class Limits(Bounds):
 
     def at_most(self, wanted: dict[str, Any]) -> Self:
         """Narrowed by those that narrow it."""
-        return self.narrowed({n: v for n, v in wanted.items() if _freedom(n, v) < _freedom(n, getattr(self, n))})
+        usage = UsageBounds.model_validate(wanted.get("usage_limits", {}))
+        usage_limits = vars(self.usage_limits) | _stricter(self.usage_limits, usage.model_dump(exclude_unset=True))
+        return self.narrowed(_stricter(self, wanted) | {"usage_limits": usage_limits})
 
     def narrowed(self, wanted: dict[str, Any]) -> Self:
         new = self.model_validate(dict(self) | wanted)
@@ -76,6 +78,10 @@ class Limits(Bounds):
                 if name != "usage_limits" and _freedom(name, getattr(theirs, name)) > _freedom(name, value):
                     raise Widens(f"`{name}` is {value} for this kind of agent; a run may narrow it, not widen it")
         return new
+
+
+def _stricter(than: Options, wanted: dict[str, Any]) -> dict[str, Any]:
+    return {n: v for n, v in wanted.items() if n != "usage_limits" and _freedom(n, v) < _freedom(n, getattr(than, n))}
 
 
 def _freedom(name: str, value: float | None) -> float:

@@ -5,8 +5,7 @@ from pydantic import BaseModel
 from outlast.loop.heartbeat import Heartbeat, Schedule
 from outlast.loop.lasting import Consolidation, Episodes, Memory
 from outlast.loop.limits import Limits
-
-KIND_PATTERN = r"^[a-z0-9_-]{1,64}$"
+from outlast.loop.mandate import Mandate
 
 
 class Kind(BaseModel):
@@ -20,6 +19,9 @@ class Kind(BaseModel):
     heartbeat: Heartbeat | None
     memory: Memory | None
     episodes: Episodes | None
+    mandate: Mandate | None
+    mesh: str | None
+    parallel_children: int
 
     @property
     def stores_memory(self) -> bool:
@@ -30,3 +32,9 @@ class Manifest(BaseModel):
     kinds: dict[str, Kind]
     schedules: dict[str, Schedule]
     consolidation: Consolidation
+
+    @property
+    def meshes(self) -> dict[str, list[str]]:
+        """The kinds in each."""
+        names = sorted({kind.mesh for kind in self.kinds.values() if kind.mesh})
+        return {mesh: [name for name, kind in self.kinds.items() if kind.mesh == mesh] for mesh in names}

@@ -12,7 +12,8 @@ from pydantic_ai import UsageLimits
 from outlast.loop.heartbeat import ProfileHeartbeat
 from outlast.loop.lasting import Episodes, Followups, Memory, Sandbox, Workspace
 from outlast.loop.limits import Bounds, Count, Limits, Options, Positive, Seconds
-from outlast.loop.manifest import KIND_PATTERN, Kind
+from outlast.loop.mandate import KIND_PATTERN, FlowRules, Label, Mandate, Name, ParallelChildren, PeerBounds, Recheck
+from outlast.loop.manifest import Kind
 
 MAX_SKILL_BYTES = 32 * 1024
 
@@ -101,6 +102,14 @@ class Profile(Bounds):
     episodes: Annotated[Episodes | None, Switch] = None
     workspace: Annotated[Workspace | None, Switch] = None
     sandbox: Annotated[Sandbox | None, Switch] = None
+    mandate: Annotated[Mandate | None, Switch] = None
+    peer_bounds: PeerBounds = {}  # noqa: RUF012
+    parallel_children: ParallelChildren = 0
+    answer_limit: Positive | None = None
+    flow_rules: FlowRules = ()
+    recheck: Recheck = "each_call"
+    route: Label | None = None
+    mesh: Name | None = None
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -108,6 +117,8 @@ class Profile(Bounds):
             raise ValueError("`episodes` need `memory` that is kept in the store")
         if self.episodes and self.memory and self.episodes.facts_block not in self.memory.blocks:
             raise ValueError(f"`memory` has no block {self.episodes.facts_block!r} for the episodes' facts")
+        if self.mandate and self.mandate.chain:
+            raise ValueError("a profile's mandate is a root's, so it has no `chain`")
         if self.heartbeat:
             self.limits.narrowed(self.heartbeat.bounds)
         return self
@@ -161,6 +172,23 @@ class ProfileArguments(TypedDict, total=False):
     episodes: Switched
     workspace: Switched
     sandbox: Switched
+    mandate: Switched
+    peer_bounds: Mapping[str, Mapping[str, Any]]
+    parallel_children: int
+    answer_limit: int | None
+    flow_rules: str | Sequence[str | Mapping[str, Any]]
+    recheck: Recheck
+    route: str | None
+    mesh: str | None
+
+
+def may_consolidate(profile: Profile) -> bool:
+    """A model that is no route cannot be in a mandate's list."""
+    model = profile.episodes and profile.episodes.model
+    route = (model if isinstance(model, str) else "") if model else profile.route
+    return (
+        not profile.mandate or profile.mandate.models is None or (route != "" and profile.mandate.allows_model(route))
+    )
 
 
 def publish(profile: Profile, input_factory: Callable[..., Any] | None) -> Kind:
@@ -174,5 +202,8 @@ def publish(profile: Profile, input_factory: Callable[..., Any] | None) -> Kind:
         window=profile.window,
         heartbeat=profile.heartbeat,
         memory=profile.memory,
-        episodes=profile.episodes,
+        episodes=profile.episodes if may_consolidate(profile) else None,
+        mandate=profile.mandate,
+        mesh=profile.mesh,
+        parallel_children=profile.parallel_children,
     )

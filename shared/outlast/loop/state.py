@@ -1,6 +1,7 @@
 """An agent run's state: counters, flags and digests, so it is as small at turn 2,000 as at turn 2."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
@@ -18,17 +19,19 @@ APPROVAL, RESULT = "tool_approval", "tool_result"
 class Call:
     status: Literal["ready", "waiting", "running", "finished"]
     digest: str  # of the tool and arguments, and once finished, of the result too
-    parallel: bool = False
+    lane: str | None = None  # neighbours in one lane run side by side
     at_most_once: bool = False
     interruptible: bool = False
     signal: str | None = None
     result_bytes: int = 0
+    facts: dict[str, Any] = field(default_factory=dict)  # the features' own
 
 
 @dataclass(frozen=True)
 class State:
     limits: Limits
     facts: dict[str, Any] = field(default_factory=dict)  # the features' own; an event's `facts` update them
+    labels: tuple[str, ...] = ()  # of all that it has seen and done; an event's `labels` add to them
     prepared: bool = False  # the segment's setup is recorded
     interrupted: bool = False
     turns: int = 0
@@ -49,9 +52,21 @@ class State:
     recent: tuple[str, ...] = ()  # the digests that the loop guard compares
 
     @property
+    def tokens(self) -> int:
+        return self.usage.get("input_tokens", 0) + self.usage.get("output_tokens", 0)
+
+    @property
     def out_of_tokens(self) -> bool:
-        cap = self.limits.max_total_tokens
-        return cap is not None and self.usage.get("input_tokens", 0) + self.usage.get("output_tokens", 0) > cap
+        return self.limits.max_total_tokens is not None and self.tokens > self.limits.max_total_tokens
+
+    def noting(self, **facts: object) -> "State":
+        return replace(self, facts=self.facts | facts)
+
+    def adding(self, usage: Mapping[str, int], unpriced: int, labels: Iterable[str]) -> "State":
+        total = self.usage | {name: self.usage.get(name, 0) + count for name, count in usage.items()}
+        return replace(
+            self, usage=total, unpriced=self.unpriced + unpriced, labels=tuple(sorted({*self.labels, *labels}))
+        )
 
 
 STATE = TypeAdapter(State)

@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import json
 import random
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
@@ -19,6 +19,7 @@ from pydantic_ai import RunUsage, ToolDefinition, UsageLimits
 
 from outlast.bridge.boundary import INTERCEPTORS, Interceptor
 from outlast.bridge.errors import describe
+from outlast.bridge.model_step import RequestedCall
 from outlast.bridge.opening import Opening
 from outlast.bridge.requests import Halt
 from outlast.bridge.toolbox import Toolbox
@@ -35,10 +36,11 @@ from outlast.loop.policy import Deny, Rules, ToolCall, Verdict, strictest
 from outlast.loop.profile import Profile
 from outlast.loop.runner import Runner
 from outlast.loop.state import STATE, State
-from outlast.loop.tools import effect_of
+from outlast.loop.tools import effect_of, labels_of
 from outlast.loop.transcript import Transcript, Transcripts
 
 T = TypeVar("T")
+Judge: TypeAlias = Callable[[str, ToolDefinition | None, Verdict, bool], Verdict]
 
 MAX_FAILURE_CHARS = 2000
 _COUNTED = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
@@ -73,6 +75,24 @@ class Step:
     interceptors: list[Interceptor] = field(default_factory=list)  # of requests to models, outermost first
     has_spent: bool = False  # it has sent one
     our_failure: Exception | None = None
+    model: Any = None  # in place of the agent's
+    judges: list[Judge] = field(default_factory=list)  # after the policy, in a turn and again before a tool's body
+    requested: Sequence[RequestedCall] = ()  # by the turn
+    answer: Json | None = None  # a `result` or an `error` for the call, already cut to size, in place of running it
+    new_labels: set[str] = field(default_factory=set)
+    outbound: Callable[[str], Json | None] = lambda tool: None  # the mandate for a call to send along
+
+    @property
+    def labels(self) -> set[str]:
+        return {*self.state.labels, *self.new_labels}
+
+    def fact(self, name: str) -> Any:
+        return self.facts.get(name, self.state.facts.get(name))
+
+    def judged(self, name: str, tool: ToolDefinition | None, verdict: Verdict, nested: bool = False) -> Verdict:
+        for judge in self.judges:
+            verdict = judge(name, tool, verdict, nested)
+        return verdict
 
     @property
     def profile(self) -> Profile:
@@ -118,6 +138,7 @@ class Step:
             prompt=task.get("input"),
             run_id=self.claim.run.id,
             conversation_id=self.claim.run.thread_id,
+            model=self.model,
             deps=self.deps,
             history=task.get("history", ()),
             earlier=task.get("earlier", ()),
@@ -167,7 +188,7 @@ class Step:
         if self.only_tool not in (None, name):
             return Deny(f"Not run: only `{self.only_tool}` can be called in this turn.")
         try:
-            effect = effect_of(tool) if tool else "unknown"
+            effect = effect_of(tool) if tool and labels_of(tool) else "unknown"  # both raise if ill declared
         except ValueError as error:
             return Deny(str(error))
         if self.state.limits.read_only and effect not in ("read_only", "internal"):

@@ -3,9 +3,13 @@
 import hashlib
 import json
 
+from pydantic import TypeAdapter
 from pydantic_ai import ToolDefinition
 
+from outlast.loop.mandate import Labels
 from outlast.loop.policy import EFFECTS, Effect
+
+_LABELS = TypeAdapter(Labels)
 
 
 def effect_of(tool: ToolDefinition) -> Effect:
@@ -15,6 +19,11 @@ def effect_of(tool: ToolDefinition) -> Effect:
         if declared == effect:
             return effect
     raise ValueError(f"Tool {tool.name!r} declares the effect {declared!r}; it must be one of {', '.join(EFFECTS)}.")
+
+
+def labels_of(tool: ToolDefinition) -> set[str]:
+    declared = (tool.metadata or {}).get("labels", ())
+    return {*(_LABELS.validate_python(declared) if declared else ()), f"effect:{effect_of(tool)}"}
 
 
 def runs_side_by_side(tool: ToolDefinition) -> bool:

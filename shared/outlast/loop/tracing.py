@@ -17,7 +17,12 @@ def step_span(claim: Claim) -> AbstractContextManager[trace.Span]:
     return trace.get_tracer("outlast").start_as_current_span(
         f"{run.kind} {task.type}",
         context=trace.set_span_in_context(trace.NonRecordingSpan(parent)),
-        attributes={"outlast.run_id": run.id, "outlast.task": task.name, "outlast.attempt": task.attempt},
+        attributes={
+            "gen_ai.agent.name": run.kind,
+            "outlast.run_id": run.id,
+            "outlast.task": task.name,
+            "outlast.attempt": task.attempt,
+        },
         record_exception=False,  # its message may quote user data
         set_status_on_exception=False,
     )

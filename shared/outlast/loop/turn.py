@@ -115,7 +115,7 @@ def _shower(step: Step) -> Callable[[Json], None]:
 def _gate(step: Step, live: LiveText | None) -> RequestGate:
     run, limits, profile = step.claim.run, step.state.limits, step.profile
     # Only a streamed response leaves something to recover.
-    streams = (live or profile.model_recovery) and can_stream(step.definition.agent)
+    streams = (live or profile.model_recovery) and can_stream(step.model or step.definition.agent.model)
     return (partial(StreamingGate, on_text=live.add if live else lambda _: None) if streams else RequestGate)(
         warm=step.warm,
         temperature=step.harness.temperature,
@@ -204,6 +204,7 @@ def _outcomes(step: Step, turn: Turn, verdicts: list[Verdict], usage: Json, requ
 async def _judge(step: Step, calls: list[RequestedCall], spent: Json) -> list[Verdict]:
     usage = {name: step.state.usage.get(name, 0) + spent.get(name, 0) for name in step.state.usage | spent}
     verdicts: list[Verdict] = []
+    step.requested = calls
     with suppress(TimeoutError):
         async with asyncio.timeout(step.harness.policy_timeout):
             for call in calls:
@@ -214,7 +215,8 @@ async def _judge(step: Step, calls: list[RequestedCall], spent: Json) -> list[Ve
                     verdict = await step.consult_policy(call.tool, call.arguments, step.state.rounds, usage)
                     if verdict == "allow" and call.tool.kind == "unapproved":
                         verdict = "ask"
-                verdicts.append(verdict)
+                verdict = step.judged(call.name, call.tool, verdict)
+                verdicts.append("allow" if verdict == "ask" and call.arguments is None else verdict)
     return verdicts + [UNDECIDED] * (len(calls) - len(verdicts))
 
 
@@ -234,11 +236,11 @@ def _for_the_flow(step: Step, call: RequestedCall, verdict: Verdict) -> Json:
         digest = step.digest(identity, verdict.reason)
         return {"status": "finished", "digest": digest, "result_bytes": PLACEHOLDER_BYTES}
     flags = {
-        "parallel": call.tool and runs_side_by_side(call.tool),
+        "lane": "reading" if call.tool and runs_side_by_side(call.tool) else None,
         **{flag: declares(call.tool, flag) for flag in ("at_most_once", "interruptible")},
     }
     status = "waiting" if verdict == "ask" else "ready"
-    return {"status": status, "digest": step.digest(identity)} | {flag: True for flag in flags if flags[flag]}
+    return {"status": status, "digest": step.digest(identity)} | {flag: value for flag, value in flags.items() if value}
 
 
 def _for_the_round(step: Step, call: RequestedCall, verdict: Verdict) -> Json:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from outlast.engine.workflow import Json
@@ -22,29 +22,29 @@ _PREAMBLE = (
 )
 
 
-def add(blocks: Blocks, block: str, room: int, text: str) -> str:
+def add(blocks: Blocks, block: str, room: int, text: str, labels: Iterable[str]) -> str:
     entries = blocks.get(block, [])
     if any(entry["text"] == text.strip() for entry in entries):
         return "duplicate"
-    return _put(blocks, block, room, len(entries), text) or "added"
+    return _put(blocks, block, room, len(entries), text, labels) or "added"
 
 
-def change(blocks: Blocks, block: str, room: int, old_text: str, text: str | None) -> str:
+def change(blocks: Blocks, block: str, room: int, old_text: str, text: str | None, labels: Iterable[str]) -> str:
     """Replace the one entry that holds `old_text`, or with no `text` remove it."""
     found = [i for i, entry in enumerate(blocks.get(block, [])) if old_text.strip() and old_text in entry["text"]]
     if len(found) != 1:
         return "ambiguous" if found else "no_match"
     if text is not None:
-        return _put(blocks, block, room, found[0], text) or "replaced"
+        return _put(blocks, block, room, found[0], text, {*labels, *blocks[block][found[0]]["labels"]}) or "replaced"
     del blocks[block][found[0]]
     return "removed"
 
 
-def _put(blocks: Blocks, block: str, room: int, index: int, text: str) -> str | None:
+def _put(blocks: Blocks, block: str, room: int, index: int, text: str, labels: Iterable[str]) -> str | None:
     if not (text := text.strip()):
         return "empty"
     entries = blocks.get(block, [])
-    entries = [*entries[:index], {"text": text}, *entries[index + 1 :]]
+    entries = [*entries[:index], {"text": text, "labels": sorted(labels)}, *entries[index + 1 :]]
     if _size(entries) > room:
         return "full"
     blocks[block] = entries
@@ -53,6 +53,10 @@ def _put(blocks: Blocks, block: str, room: int, index: int, text: str) -> str | 
 
 def _size(entries: list[Json]) -> int:
     return sum(len(entry["text"]) for entry in entries)
+
+
+def labels_in(blocks: Blocks) -> set[str]:
+    return {label for entries in blocks.values() for entry in entries for label in entry["labels"]}
 
 
 def texts(blocks: Blocks) -> dict[str, list[str]]:

@@ -95,7 +95,9 @@ def edit(engine: Engine, id: str, run_id: str, key: str, change: Callable[[Edit]
 
 def appending_episode(engine: Engine, run_id: str, scope: Scope, op: Run, text: str, most: int) -> Hook:
     id = open_for(engine, run_id, scope)
-    payload = b64encode(engine.codec.encode(id, {"text": text}, inline=True)).decode()
+    payload = b64encode(
+        engine.codec.encode(id, {"text": text, "labels": (op.state or {}).get("labels", [])}, inline=True)
+    ).decode()
     episode = {"memory_id": id, "number": op.number, "op": op.id, "stop": op.stop, "payload": payload}
     return Hook("append_episode", episode | {"most": most})
 

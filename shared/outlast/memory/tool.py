@@ -34,8 +34,8 @@ def memory(
 
     def apply(blocks: Blocks) -> str:
         if action == "add":
-            return entries.add(blocks, block, room, content)
-        return entries.change(blocks, block, room, old_text, content if action == "replace" else None)
+            return entries.add(blocks, block, room, content, step.labels)
+        return entries.change(blocks, block, room, old_text, content if action == "replace" else None, step.labels)
 
     if "memory" in step.transcript.kept:  # it is kept as state, so it commits with this call's result
         outcome = apply(blocks := deepcopy(step.transcript.kept["memory"]))
@@ -73,6 +73,7 @@ def _read(step: Step, setup: Setup) -> None:
     elif "memory_scope" in task:
         stored = store.find(step.engine, _scope(step, task))
         setup.task["memory"] = stored.blocks if stored else {}
+    step.new_labels |= entries.labels_in(setup.task.get("memory", {}))
 
 
 def _scope(step: Step, task: dict[str, str]) -> Scope:

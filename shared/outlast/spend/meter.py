@@ -106,19 +106,29 @@ class Meter:
                     self._flush()
 
     def _need(self, exchange: Exchange, prompt: Estimate) -> Json:
-        limits, model = self._step.state.limits, exchange.model
+        model = exchange.model
         own_cap = exchange.merged_settings.get("max_tokens")
         need = {
             "model": model_id(model),
             "input": min(prompt.total, model.context_window or prompt.total),
             "output": own_cap or DEFAULT_REPLY_TOKENS,
             "flexible": not own_cap or None,
-            "run_tokens": limits.budget_tokens,
-            "run_cost": limits.budget_usd_micros,
+            "mesh": self._step.fact("mesh"),
+            "run_budgets": self._run_budgets() or None,
         }
         if rates := highest_rates(model, self._step.harness.prices):
             need["input_rate"], need["output_rate"] = map(str, rates)
         return {name: value for name, value in need.items() if value is not None}
+
+    def _run_budgets(self) -> list[Json]:
+        """Its own, and those of each run above it."""
+        state, run_id = self._step.state, self._step.claim.run.id
+        own = [state.limits.budget_tokens, state.limits.budget_usd_micros]
+        return [
+            {"run_id": run_id.rsplit(":", up)[0], "tokens": tokens, "cost": cost}
+            for up, (tokens, cost) in enumerate([own, *state.facts.get("budgets_above", ())])
+            if (tokens, cost) != (None, None)
+        ]
 
     async def _reserve(self, number: int, need: Json) -> int | None:
         step = self._step
@@ -135,6 +145,7 @@ class Meter:
                 return reply_cap
             if reply["verdict"] != "blocked":  # what a fenced worker makes of it is never recorded
                 self.refused = True
+                step.facts |= {"parked_until": reply["parked_until"]} if reply["parked_until"] else {}
                 raise BudgetExceeded("bound_reached", _EXCEEDED)
             if step.can_be_postponed:
                 raise step.postponement("budget")

@@ -17,7 +17,7 @@ UPDATE outlast.ledger SET status = 'lost' WHERE id = ANY (ARRAY(
 
 -- name: model_calls
 SELECT *, cost AS cost_usd_micros FROM outlast.ledger
-WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s) AND (%(run_id)s::text IS NULL OR run_id = %(run_id)s)
+WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s) AND (%(run_id)s::text IS NULL OR outlast.in_tree(run_id, %(run_id)s))
   AND (%(kind)s::text IS NULL OR kind = %(kind)s) AND (%(model)s::text IS NULL OR model = %(model)s)
   AND (%(since)s::timestamptz IS NULL OR at >= %(since)s) AND (%(until)s::timestamptz IS NULL OR at < %(until)s)
   AND id > %(after)s
@@ -33,7 +33,7 @@ SELECT CASE WHEN 'day' = ANY (%(by)s) THEN (at AT TIME ZONE 'UTC')::date END AS 
        sum(cost) AS cost_usd_micros, count(*) - count(cost) AS unpriced,
        count(*) FILTER (WHERE status NOT IN ('ok', 'rate_limited')) AS estimated
 FROM outlast.ledger
-WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s) AND (%(run_id)s::text IS NULL OR run_id = %(run_id)s)
+WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s) AND (%(run_id)s::text IS NULL OR outlast.in_tree(run_id, %(run_id)s))
   AND (%(kind)s::text IS NULL OR kind = %(kind)s) AND (%(model)s::text IS NULL OR model = %(model)s)
   AND (%(since)s::timestamptz IS NULL OR at >= %(since)s) AND (%(until)s::timestamptz IS NULL OR at < %(until)s)
   AND status <> 'reserved'

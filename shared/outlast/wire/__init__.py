@@ -1,7 +1,7 @@
 """What the HTTP API replies with. Readers ignore fields that they do not know."""
 
 from datetime import date, datetime
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from pydantic_core import to_json
@@ -46,7 +46,9 @@ class RunSummary(BaseModel):
     run_id: str
     thread_id: str
     trace_id: str = Field(description="Of its OpenTelemetry trace.")
-    parent_run_id: str | None = Field(description="For a named agent's op, the agent's `incarnation`.")
+    parent_run_id: str | None = Field(
+        description="Who delegated to it; for a named agent's op, the agent's `incarnation`."
+    )
     kind: str
     tenant: str | None
     status: Status
@@ -55,6 +57,9 @@ class RunSummary(BaseModel):
     cost_usd_micros: int | None = Field(description="Null while no call has had a known price.")
     unpriced: int = Field(description="Requests to a model with no known price, which the cost leaves out.")
     rounds: int
+    steps_used: int = Field(description="Its rounds, and those of its delegates that have ended.")
+    mesh: str | None
+    flow_labels: list[str]
     resets: int = Field(description="Of its context.")
     tool_calls: int
     followup_dropped: bool = Field(description="It had booked a follow-up, but did not complete.")
@@ -64,7 +69,23 @@ class RunSummary(BaseModel):
     ended_at: datetime | None
 
 
+class Delegation(BaseModel):
+    """Its counts cover the child and all below it."""
+
+    chain: list[str]
+    run_id: str | None = None
+    stop: str | None = None
+    refusal: str | None = None
+    serial: str | None = Field(None, description="Why it did not run in a batch.")
+    answer_truncated: bool = False
+    resets: int = 0
+    usage: Usage = Usage()
+    steps_used: int = 0
+    tool_calls: int = 0
+
+
 class Run(RunSummary):
+    delegations: list[Delegation] = Field(description="In its whole tree, in order of ending.")
     output: Any
     failure: Failure | None
     approvals: list[Approval]
@@ -103,6 +124,7 @@ class RunState(BaseModel):
     thread_id: str
     messages: list[dict[str, Any]]
     input_ids: list[str] = Field([], description="Of the steers in it.")
+    flow_labels: list[Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,128}$")]] = Field([], max_length=4096)
 
 
 class Key(BaseModel):

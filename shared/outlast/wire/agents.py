@@ -18,6 +18,7 @@ class AgentSummary(BaseModel):
     version: int = Field(description="Rises with each change.")
     kind: str
     tenant: str | None
+    mesh: str | None
     status: AgentStatus
     run_id: str | None = Field(description="Of the op in flight.")
     held: int = Field(description="Messages that wait their turn.")
@@ -25,7 +26,7 @@ class AgentSummary(BaseModel):
     tokens_used: int
     last_active_at: datetime
     next_wake_at: datetime | None
-    wake_reason: Literal["tick", "followup"] | None
+    wake_reason: Literal["tick", "followup", "budget"] | None
 
 
 class AgentError(Failure):
@@ -41,6 +42,7 @@ class Agent(AgentSummary):
     deferred: list[Approval]
     pause_reason: str | None
     heartbeat: Literal["profile", "off"] | dict[str, Any]
+    flow_labels: list[str]
     notes: str | None
     memory: dict[str, list[str]] = Field(description="Entries by block.")
     workspace: Snapshot | None

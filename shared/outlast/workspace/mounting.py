@@ -106,4 +106,5 @@ class _Mounter(AbstractCapability[Any]):
             overtaken = self._resets() != resets
         if overtaken:
             raise ToolFailed("The call ran, but its changes were not saved: the workspace was reset meanwhile.")
-        step.facts["workspace"] = saved | {"resets": resets, "generation": self._snapshot.get("generation", 0) + 1}
+        generation = self._snapshot.get("generation", 0) + 1
+        step.facts["workspace"] = saved | {"resets": resets, "generation": generation, "labels": sorted(step.labels)}

@@ -45,6 +45,10 @@ CREATE INDEX retained_children ON outlast.runs (parent) WHERE retained;
 CREATE INDEX copies_of_a_run ON outlast.runs (source) WHERE source IS NOT NULL;
 CREATE INDEX stalled_runs ON outlast.runs (stalled_at) WHERE stalled_at IS NOT NULL;
 
+-- Whether a run is `top`, or below it. It is inlined, so it can use an index.
+CREATE FUNCTION outlast.in_tree(id text, top text) RETURNS boolean LANGUAGE sql IMMUTABLE
+AS $$ SELECT id = top OR (id > top || ':' AND id < top || ';') $$;
+
 CREATE TABLE outlast.data_keys (
     owner   text COLLATE "C" PRIMARY KEY,  -- a run that is no child, a memory, or `deployment`
     wrapped bytea NOT NULL,

@@ -1,7 +1,7 @@
 -- What model calls cost, the caps on that, and the answers that can be reused.
 -- Tokens are input plus output. Cost is in millionths of a US dollar.
 --
--- Lock order: a run and its tasks, then `lock_spending`, then these tables.
+-- Lock order: a run and its tasks, then `lock_spending` for its tenant or tree, then for its mesh, then these tables.
 
 -- One row for each request to a model. It begins as a reservation, and outlives its run.
 CREATE TABLE outlast.ledger (
@@ -18,6 +18,7 @@ CREATE TABLE outlast.ledger (
     run_id             text COLLATE "C" NOT NULL,
     task               text COLLATE "C" NOT NULL,
     tenant             text,
+    mesh               text,
     kind               text NOT NULL,
     model              text NOT NULL,
     status             text NOT NULL DEFAULT 'reserved',
@@ -25,6 +26,7 @@ CREATE TABLE outlast.ledger (
 );
 CREATE INDEX ledger_by_time ON outlast.ledger USING brin (at) WITH (autosummarize = on);
 CREATE INDEX ledger_of_a_tenant ON outlast.ledger (tenant, at) WHERE tenant IS NOT NULL;
+CREATE INDEX ledger_of_a_mesh ON outlast.ledger (mesh, at) WHERE mesh IS NOT NULL;
 CREATE INDEX reservations ON outlast.ledger (tenant) WHERE status = 'reserved';
 
 -- Those whose worker may yet settle them.
@@ -62,6 +64,36 @@ LANGUAGE sql STABLE AS $$
     ORDER BY b.per, b.tenant DESC
 $$;
 
+-- `per` is `day`, `month`, or the seconds in a window. The sums are those of the period that began at `since`.
+CREATE TABLE outlast.mesh_budgets (
+    mesh         text PRIMARY KEY,
+    per          text NOT NULL,
+    tokens       bigint,
+    cost         bigint,
+    since        timestamptz,
+    spent_tokens bigint NOT NULL DEFAULT 0,
+    spent_cost   bigint NOT NULL DEFAULT 0
+);
+
+CREATE FUNCTION outlast.period_length(per text) RETURNS interval LANGUAGE sql STABLE
+AS $$ SELECT (CASE WHEN per IN ('day', 'month') THEN '1 ' || per ELSE per || ' seconds' END)::interval $$;
+
+CREATE FUNCTION outlast.period_start(per text) RETURNS timestamptz LANGUAGE sql STABLE AS $$
+    SELECT CASE per WHEN 'month' THEN date_trunc(per, outlast.now(), 'UTC')
+           ELSE date_bin(outlast.period_length(per), outlast.now(), 'epoch') END
+$$;
+
+CREATE VIEW outlast.mesh_budgets_now AS
+SELECT mesh, per, tokens, cost AS cost_usd_micros, began_at,
+       (began_at AT TIME ZONE 'UTC' + outlast.period_length(per)) AT TIME ZONE 'UTC' AS ends_at,
+       CASE WHEN since = began_at THEN spent_tokens ELSE 0 END AS spent_tokens,
+       CASE WHEN since = began_at THEN spent_cost ELSE 0 END AS spent_usd_micros
+FROM outlast.mesh_budgets, outlast.period_start(per) AS began_at;
+
+-- The top of a run's tree. An agent's ops are each the top of their own.
+CREATE FUNCTION outlast.root_of(run text) RETURNS text LANGUAGE sql IMMUTABLE
+AS $$ SELECT split_part(run, ':', 1) || CASE WHEN run ~ '^(agent|schedule)_' THEN ':' || split_part(run, ':', 2) ELSE '' END $$;
+
 CREATE FUNCTION outlast.lock_spending(spender text) RETURNS void LANGUAGE sql
 AS $$ SELECT pg_advisory_xact_lock(hashtextextended('outlast.spending ' || spender, 0)) $$;
 
@@ -71,7 +103,15 @@ DECLARE
                         - coalesce(OLD.input_tokens + OLD.output_tokens, 0);
     more_cost bigint := coalesce(NEW.cost, 0) - coalesce(OLD.cost, 0);
     spender text := coalesce(NEW.tenant, OLD.tenant);
+    entry outlast.ledger := CASE TG_OP WHEN 'DELETE' THEN OLD ELSE NEW END;
 BEGIN
+    IF entry.mesh IS NOT NULL THEN
+        PERFORM outlast.lock_spending(coalesce(spender, outlast.root_of(entry.run_id)));
+        PERFORM outlast.lock_spending('mesh ' || entry.mesh);
+        UPDATE outlast.mesh_budgets b
+        SET since = began_at, spent_tokens = n.spent_tokens + more_tokens, spent_cost = n.spent_usd_micros + more_cost
+        FROM outlast.mesh_budgets_now n WHERE b.mesh = entry.mesh AND n.mesh = entry.mesh AND entry.at >= began_at;
+    END IF;
     IF spender IS NULL THEN RETURN NULL; END IF;
     PERFORM outlast.lock_spending(spender);
     INSERT INTO outlast.spending AS s
@@ -88,7 +128,8 @@ CREATE TYPE outlast.need AS (
     model text, input bigint, output bigint,
     flexible boolean,  -- a shorter reply will do
     input_rate numeric, output_rate numeric,
-    run_tokens bigint, run_cost bigint  -- the run's own budget
+    mesh text,
+    run_budgets json  -- its own and those above it, each over the tree of a `run_id`
 );
 
 -- The longest reply that every budget allows after the prompt, or NULL if none bears on it.
@@ -101,18 +142,22 @@ DECLARE
     room bigint;
 BEGIN
     FOR cap IN
-        SELECT per, tokens, cost, spent_tokens, spent_cost FROM outlast.budgets_of(spender)
-        UNION ALL SELECT 'run', need.run_tokens, need.run_cost, 0, 0
-        WHERE coalesce(need.run_tokens, need.run_cost) IS NOT NULL
+        SELECT per, outlast.root_of(run) AS top, tokens, cost, spent_tokens, spent_cost, NULL::timestamptz AS began_at
+        FROM outlast.budgets_of(spender)
+        UNION ALL SELECT 'run', own.*, 0, 0, NULL
+        FROM json_to_recordset(need.run_budgets) AS own (run_id text, tokens bigint, cost bigint)
+        UNION ALL SELECT 'mesh', NULL, tokens, cost_usd_micros, spent_tokens, spent_usd_micros, began_at
+        FROM outlast.mesh_budgets_now WHERE need.mesh IS NOT NULL AND mesh = need.mesh
     LOOP
         IF cap.per = 'run' THEN
             SELECT coalesce(sum(input_tokens + output_tokens), 0), coalesce(sum(cost), 0)
-            INTO cap.spent_tokens, cap.spent_cost FROM outlast.ledger WHERE run_id = run;
+            INTO cap.spent_tokens, cap.spent_cost FROM outlast.ledger WHERE outlast.in_tree(run_id, cap.top);
         END IF;
         IF once_settled THEN
             SELECT coalesce(sum(input_tokens + output_tokens), 0) AS tokens, coalesce(sum(cost), 0) AS cost
             INTO freed FROM outlast.open_reservations
-            WHERE CASE cap.per WHEN 'run' THEN run_id = run
+            WHERE CASE cap.per WHEN 'run' THEN outlast.in_tree(run_id, cap.top)
+                  WHEN 'mesh' THEN mesh = need.mesh AND at >= cap.began_at
                   ELSE tenant = spender AND at >= date_trunc(cap.per, outlast.now(), 'UTC') END;
             cap.spent_tokens := cap.spent_tokens - freed.tokens;
             cap.spent_cost := cap.spent_cost - freed.cost;
@@ -150,8 +195,9 @@ END $$;
 
 -- The verdict is `granted`, `blocked` by reservations that may yet shrink, `refused`, or `fenced`.
 -- `reply_cap` is set if a budget depends on the reply's length. Nothing is written if the row is there and enough.
+-- `parked_until` is set if only what its mesh has spent in this period is in the way.
 CREATE FUNCTION outlast.reserve(run text, task_name text, task_attempt int, request int, wanted json)
-RETURNS TABLE (verdict text, reply_cap bigint) LANGUAGE plpgsql AS $$
+RETURNS TABLE (verdict text, reply_cap bigint, parked_until float8) LANGUAGE plpgsql AS $$
 DECLARE
     need outlast.need := json_populate_record(NULL::outlast.need, wanted);
     owner record;
@@ -164,15 +210,16 @@ BEGIN
       AND model = need.model AND input_tokens >= need.input AND output_tokens >= need.output;
     IF FOUND THEN
         room := outlast.reply_room(run, owner.tenant, need, false);
-        RETURN QUERY SELECT 'granted', CASE WHEN room IS NOT NULL THEN output END;
+        RETURN QUERY SELECT 'granted', CASE WHEN room IS NOT NULL THEN output END, NULL::float8;
         RETURN;
     END IF;
 
     SELECT tenant, kind INTO owner FROM outlast.runs WHERE id = run;
-    PERFORM outlast.lock_spending(coalesce(owner.tenant, run));
+    PERFORM outlast.lock_spending(coalesce(owner.tenant, outlast.root_of(run)));
+    IF need.mesh IS NOT NULL THEN PERFORM outlast.lock_spending('mesh ' || need.mesh); END IF;
     DELETE FROM outlast.ledger WHERE (run_id, task, attempt, number) = (run, task_name, task_attempt, request);
     IF NOT EXISTS (SELECT FROM outlast.tasks WHERE (run_id, name, attempt) = (run, task_name, task_attempt)) THEN
-        RETURN QUERY SELECT 'fenced', NULL::bigint;
+        RETURN QUERY SELECT 'fenced', NULL::bigint, NULL::float8;
         RETURN;
     END IF;
     room := outlast.reply_room(run, owner.tenant, need, false);
@@ -180,14 +227,19 @@ BEGIN
         eventual := outlast.reply_room(run, owner.tenant, need, true);
         IF need.flexible THEN output := greatest(1, least(output, eventual)); END IF;
         IF room < output THEN
-            RETURN QUERY SELECT CASE WHEN eventual < output THEN 'refused' ELSE 'blocked' END, NULL::bigint;
+            SELECT extract(epoch FROM ends_at) INTO parked_until FROM outlast.mesh_budgets_now
+            WHERE mesh = need.mesh AND spent_tokens > 0;
+            need.mesh := NULL;
+            IF outlast.reply_room(run, owner.tenant, need, true) < output THEN parked_until := NULL; END IF;
+            RETURN QUERY SELECT CASE WHEN eventual < output THEN 'refused' ELSE 'blocked' END, NULL::bigint, parked_until;
             RETURN;
         END IF;
     END IF;
-    INSERT INTO outlast.ledger (run_id, task, attempt, number, tenant, kind, model, input_tokens, output_tokens, cost)
-    VALUES (run, task_name, task_attempt, request, owner.tenant, owner.kind, need.model, need.input, output,
+    INSERT INTO outlast.ledger
+        (run_id, task, attempt, number, tenant, mesh, kind, model, input_tokens, output_tokens, cost)
+    VALUES (run, task_name, task_attempt, request, owner.tenant, need.mesh, owner.kind, need.model, need.input, output,
             ceil(need.input * need.input_rate + output * need.output_rate));
-    RETURN QUERY SELECT 'granted', CASE WHEN room IS NOT NULL THEN output END;
+    RETURN QUERY SELECT 'granted', CASE WHEN room IS NOT NULL THEN output END, NULL::float8;
 END $$;
 
 -- A turn's forecast is reserved in the commit that claims it, so the turn needs no commit of its own for that.

@@ -43,10 +43,15 @@ CREATE TABLE outlast.inbox (
     run_id  text COLLATE "C" NOT NULL REFERENCES outlast.runs ON DELETE CASCADE,
     id      text COLLATE "C" NOT NULL,
     op      text COLLATE "C" REFERENCES outlast.runs ON DELETE CASCADE,
+    asker   text COLLATE "C",  -- the run that waits for its reply
     payload bytea,
     PRIMARY KEY (run_id, id)
 );
+CREATE INDEX questions_of_a_run ON outlast.inbox (asker) WHERE asker IS NOT NULL;
 CREATE INDEX messages_of_an_op ON outlast.inbox (op) WHERE op IS NOT NULL;
+
+CREATE FUNCTION outlast.stop_asking(what json) RETURNS void LANGUAGE sql
+AS $$ UPDATE outlast.inbox SET asker = NULL WHERE asker = what->>'run_id' $$;
 
 CREATE FUNCTION outlast.finish_messages(what json) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -57,7 +62,7 @@ BEGIN
     PERFORM outlast.discard(json_build_object(
         'place', replace(regexp_replace(encode(substr(payload, 2), 'escape'), '/[^/]*$', ''), '/', ':')
     )) FROM outlast.inbox WHERE run_id = done.run_id AND id = ANY (done.ids) AND get_byte(payload, 0) = 2;
-    UPDATE outlast.inbox SET payload = NULL, op = (SELECT id FROM outlast.runs WHERE id = done.run_id || ':' || done.op)
+    UPDATE outlast.inbox SET payload = NULL, asker = NULL, op = (SELECT id FROM outlast.runs WHERE id = done.run_id || ':' || done.op)
     WHERE run_id = done.run_id AND id = ANY (done.ids);
 END $$;
 

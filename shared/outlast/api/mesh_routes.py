@@ -1,0 +1,108 @@
+"""Read a run's tree, and budget and pause meshes."""
+
+import time
+from contextlib import suppress
+from functools import partial
+
+from outlast.agents.directory import SQL as AGENT_SQL
+from outlast.agents.directory import tell
+from outlast.api import views
+from outlast.api.admission import manifest
+from outlast.api.bodies import PauseMesh, SetMeshBudget
+from outlast.api.paging import Limit, Name, Position, page_at
+from outlast.api.problems import Problem, Reply, reply
+from outlast.api.resolver import app, request
+from outlast.engine.change import LockedChange
+from outlast.engine.database import Session
+from outlast.engine.rows import Run
+from outlast.mesh.sql import SQL
+from outlast.tenants import audit
+from outlast.wire import mesh as wire
+
+SECONDS_A_REQUEST, AGENTS_A_QUERY = 20, 500
+
+
+@app.endpoint("GET /v1/runs/<run_id>/tree", "reader", wire.TreePage)
+def get_tree(run_id: str, cursor: Position = 0, limit: Limit = 500) -> Reply:
+    """List a run and all below it, in order of starting, with what each spent itself"""
+    rows, more = page_at(request.engine.database, SQL["tree"], cursor, limit, run_id=request.run(run_id).id)
+    return reply(
+        wire.TreePage.model_validate({"tree": [row | views.summary(Run.of(row)) for row in rows], "next_cursor": more})
+    )
+
+
+@app.endpoint("GET /v1/meshes", "reader", wire.MeshPage, all_tenants=True)
+def list_meshes() -> Reply:
+    """List the deployed meshes, with their budgets"""
+    return reply(wire.MeshPage(meshes=_meshes(), next_cursor=None))
+
+
+@app.endpoint("PUT /v1/meshes/<mesh>/budget", "operator", wire.Mesh, all_tenants=True)
+def set_mesh_budget(mesh: str, budget: SetMeshBudget) -> Reply:
+    """Set a mesh's budget, and let its parked agents try again; one with no cap is removed"""
+    kinds, fields, by = _kinds(mesh), {**dict(budget), "mesh": mesh, "per": str(budget.per)}, request.key.id
+
+    def change(session: Session) -> None:
+        removes = budget.tokens is None and budget.cost_usd_micros is None
+        for statement in ("lock_mesh", "remove_budget" if removes else "set_budget", "recount_budget"):
+            session.all(SQL[statement], **fields)
+        audit.record(session, by, "mesh_budget_set", None, **fields)
+
+    request.engine.database.transaction(change)
+    _tell_members(kinds, ["parked"], None, "unparked")
+    return reply(next(each for each in _meshes() if each.mesh == mesh))
+
+
+@app.endpoint("POST /v1/meshes/<mesh>/pause", "operator", wire.MeshChange)
+def pause_mesh(mesh: str, pause: PauseMesh, tenant: Name = None) -> Reply:
+    """Interrupt and pause every agent of a mesh"""
+    statuses = ["running", "waiting_approval", "idle", "parked"]
+    return _audited(mesh, "mesh_paused", tenant, statuses, "halted", pause.reason)
+
+
+@app.endpoint("POST /v1/meshes/<mesh>/resume", "operator", wire.MeshChange)
+def resume_mesh(mesh: str, tenant: Name = None) -> Reply:
+    """Resume every paused agent of a mesh"""
+    return _audited(mesh, "mesh_resumed", tenant, ["paused"], "resumed", None)
+
+
+def _meshes() -> list[wire.Mesh]:
+    budgets = {row["mesh"]: row for row in request.engine.database.all(SQL["budgets"])}
+    return [
+        wire.Mesh.model_validate({"mesh": mesh, "kinds": kinds, "budget": budgets.get(mesh)})
+        for mesh, kinds in manifest().meshes.items()
+    ]
+
+
+def _kinds(mesh: str) -> list[str]:
+    if not (kinds := manifest().meshes.get(mesh)):
+        raise Problem(404, "mesh_not_found", f"No deployed agent is in a mesh named {mesh}.")
+    return kinds
+
+
+def _audited(mesh: str, action: str, named: str | None, statuses: list[str], event: str, reason: str | None) -> Reply:
+    kinds, tenant, by = _kinds(mesh), request.tenant(named), request.key.id
+    audit.record(request.engine.database, by, action, tenant, mesh=mesh)  # first, since the rest is many commits
+    agents, finished = _tell_members(kinds, statuses, tenant, event, reason)
+    return reply(wire.MeshChange(mesh=mesh, action=action, by=by, reason=reason, agents=agents, finished=finished))
+
+
+def _tell_members(
+    kinds: list[str], statuses: list[str], tenant: str | None, event: str, reason: str | None = None
+) -> tuple[int, bool]:
+    """How many were told, and whether that was all of them."""
+    engine, deadline, told = request.engine, time.monotonic() + SECONDS_A_REQUEST, set[str]()
+
+    def apply(payload: bytes | None, locked: LockedChange) -> None:
+        locked.session.all(AGENT_SQL["set_pause_reason"], run_id=locked.run.id, payload=payload)
+        tell(locked, event, by=request.key.id)
+
+    filters = {"kinds": kinds, "statuses": statuses, "tenant": tenant, "limit": AGENTS_A_QUERY}
+    while ids := [row["run_id"] for row in engine.database.all(SQL["members"], **filters) if row["run_id"] not in told]:
+        for id in ids:
+            with suppress(LookupError):  # it was erased meanwhile
+                engine.change(id, partial(apply, engine.codec.encode(id, reason) if reason else None))
+            told.add(id)
+            if time.monotonic() > deadline:
+                return len(told), False
+    return len(told), True

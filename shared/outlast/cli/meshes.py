@@ -1,0 +1,51 @@
+"""`outlast meshes`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from outlast.cli.groups import group
+from outlast.cli.output import AsJson, say_one, say_table
+from outlast.cli.spend import micros
+from outlast.client import Client
+from outlast.wire.mesh import Mesh
+
+app = group("List, budget and pause meshes of agents.")
+
+
+@app.command("list")
+def list_meshes(as_json: AsJson = False) -> None:
+    """List the deployed meshes."""
+    say_table(Client().meshes(), as_json, "MESH KINDS PER TOKENS SPENT USD-MICROS SPENT", _row)
+
+
+def _row(mesh: Mesh) -> list[object]:
+    columns = ("per", "tokens", "spent_tokens", "cost_usd_micros", "spent_usd_micros")
+    return [mesh.mesh, ",".join(mesh.kinds), *(getattr(mesh.budget, name, None) for name in columns)]
+
+
+@app.command()
+def budget(
+    mesh: str,
+    per: Annotated[str, typer.Argument(help="`day`, `month`, or a window in seconds.")] = "day",
+    tokens: int | None = None,
+    usd: Annotated[float | None, typer.Option(min=0, max=1e9)] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set a mesh's budget. With no cap, remove it."""
+    period: Any = int(per) if per.isdecimal() else per
+    say_one(Client().set_mesh_budget(mesh, period, tokens=tokens, cost_usd_micros=micros(usd)), as_json, "Set.")
+
+
+@app.command()
+def pause(mesh: str, reason: str | None = None, tenant: str | None = None, as_json: AsJson = False) -> None:
+    """Interrupt and pause every agent of a mesh."""
+    change = Client().pause_mesh(mesh, reason, tenant=tenant)
+    say_one(change, as_json, f"Paused {change.agents} agents.")
+
+
+@app.command()
+def resume(mesh: str, tenant: str | None = None, as_json: AsJson = False) -> None:
+    """Resume every paused agent of a mesh."""
+    change = Client().resume_mesh(mesh, tenant=tenant)
+    say_one(change, as_json, f"Resumed {change.agents} agents.")

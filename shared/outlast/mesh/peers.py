@@ -1,0 +1,48 @@
+"""Put a delegation in a durable peer's inbox, unless that would deadlock."""
+
+import hashlib
+from contextlib import suppress
+
+from outlast.agents import directory
+from outlast.agents.directory import Address, state_of, tell
+from outlast.agents.inbox import place_of
+from outlast.agents.state import MAX_HELD
+from outlast.engine import history
+from outlast.engine.change import LockedChange, NoSuchRun
+from outlast.engine.codec import owner_of
+from outlast.engine.keyring import Erased
+from outlast.engine.worker import Claim, Outcome
+from outlast.loop.state import STATE
+from outlast.loop.worksite import Worksite
+from outlast.mesh.grants import mandate_of
+from outlast.mesh.sql import SQL
+
+
+def ask_peer(site: Worksite, claim: Claim) -> list[Outcome]:
+    engine, run, request = site.engine, claim.run, claim.task.input["request"]
+    state, name = STATE.validate_python(run.state), claim.task.input["peer"]
+    kind, _, agent_name = state.facts["peers"][name]["agent_id"].partition("/")
+    id = f"peer:{hashlib.sha256(f'{run.id} {request}'.encode()).hexdigest()[:32]}"
+    mandate = mandate_of(state).outbound(name, state.labels)
+    task = {"input": history.event_at(engine, run.id, request)[1]["input"], "mandate": mandate.stored()}
+
+    def receive(locked: LockedChange) -> str | None:
+        session, peer = locked.session, locked.run.id
+        if session.one(directory.SQL["read_message"], run_id=peer, id=id):
+            return None
+        session.all(SQL["lock_asking"], tenant=run.tenant)  # of two that ask each other at once, one sees the other
+        if session.one(SQL["waits_on"], agent=peer, other=owner_of(run.id)):
+            return "deadlock"
+        if len(state_of(locked).held) >= MAX_HELD:
+            return "peer_unavailable"
+        session.all(SQL["insert_question"], run_id=peer, id=id, payload=payload, asker=run.id)
+        asker = {"run_id": run.id, "request": request, "peer": peer, "mesh": state.facts.get("mesh")}
+        tell(locked, "message_received", id=id, urgency="queue", by=run.id, asker=asker)
+        return None
+
+    verdict: str | None = "peer_unavailable"
+    if agent := directory.find(engine, Address(run.tenant, kind, agent_name)):
+        with suppress(NoSuchRun, Erased):
+            payload = engine.codec.encode(f"{agent.id}:{place_of(id)}", task)
+            verdict = engine.change(agent.id, receive)
+    return [Outcome("peer_refused", {"request": request, "verdict": verdict}) if verdict else Outcome("peer_asked", {})]

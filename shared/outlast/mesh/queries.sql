@@ -1,0 +1,50 @@
+-- The tables are explained in engine/migrations/0003_spend.sql and 0005_agents.sql.
+
+-- name: lock_asking
+SELECT pg_advisory_xact_lock(hashtextextended('outlast.asking ' || coalesce(%(tenant)s, ''), 0))
+
+-- name: waits_on
+-- Whether `agent` is `other`, or is waiting on it through any number of peers.
+WITH RECURSIVE awaited AS (
+    SELECT %(agent)s::text COLLATE "C" AS id
+    UNION
+    SELECT run_id FROM awaited JOIN outlast.inbox ON outlast.in_tree(asker, awaited.id)
+    WHERE EXISTS (SELECT FROM outlast.runs r WHERE r.id = asker AND ended_at IS NULL)
+)
+SELECT id FROM awaited WHERE id = %(other)s
+
+-- name: insert_question
+INSERT INTO outlast.inbox (run_id, id, payload, asker) VALUES (%(run_id)s, %(id)s, %(payload)s, %(asker)s)
+
+-- name: tree
+SELECT r.*, spent.* FROM outlast.runs r, LATERAL (
+    SELECT coalesce(sum(input_tokens + output_tokens), 0) AS own_tokens, sum(cost) AS own_cost_usd_micros
+    FROM outlast.ledger WHERE run_id = r.id AND status <> 'reserved'
+) AS spent
+WHERE outlast.in_tree(r.id, %(run_id)s) AND workflow = 'loop' ORDER BY number OFFSET %(after)s LIMIT %(limit)s
+
+-- name: budgets
+SELECT * FROM outlast.mesh_budgets_now
+
+-- name: set_budget
+INSERT INTO outlast.mesh_budgets (mesh, per, tokens, cost) VALUES (%(mesh)s, %(per)s, %(tokens)s, %(cost_usd_micros)s)
+ON CONFLICT (mesh) DO UPDATE SET (per, tokens, cost) = (excluded.per, excluded.tokens, excluded.cost)
+
+-- name: recount_budget
+UPDATE outlast.mesh_budgets b SET since = outlast.period_start(per), (spent_tokens, spent_cost) = (
+    SELECT coalesce(sum(input_tokens + output_tokens), 0), coalesce(sum(cost), 0) FROM outlast.ledger
+    WHERE mesh = b.mesh AND at >= outlast.period_start(per)
+) WHERE mesh = %(mesh)s
+
+-- name: remove_budget
+DELETE FROM outlast.mesh_budgets WHERE mesh = %(mesh)s
+
+-- name: lock_mesh
+SELECT outlast.lock_spending('mesh ' || %(mesh)s)
+
+-- name: members
+-- Those with work in flight come first.
+SELECT run_id FROM outlast.agents
+WHERE kind = ANY (%(kinds)s) AND NOT is_schedule AND status = ANY (%(statuses)s)
+  AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
+ORDER BY status = 'idle', run_id LIMIT %(limit)s

@@ -1,0 +1,44 @@
+"""Replies about trees of runs, and about meshes."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from outlast.wire import Page, RunSummary
+
+
+class TreeNode(RunSummary):
+    own_tokens: int = Field(description="In the ledger, without its children's.")
+    own_cost_usd_micros: int | None
+
+
+class MeshBudget(BaseModel):
+    per: str = Field(description="`day`, `month`, or a window's seconds.")
+    tokens: int | None
+    cost_usd_micros: int | None
+    spent_tokens: int
+    spent_usd_micros: int
+    ends_at: datetime = Field(description="Of this period.")
+
+
+class Mesh(BaseModel):
+    mesh: str
+    kinds: list[str]
+    budget: MeshBudget | None
+
+
+class MeshChange(BaseModel):
+    mesh: str
+    action: str = Field(description="As in the audit log.")
+    by: str
+    reason: str | None
+    agents: int
+    finished: bool = Field(description="False if there were too many for one request. Send it again.")
+
+
+class TreePage(Page):
+    tree: list[TreeNode]
+
+
+class MeshPage(Page):
+    meshes: list[Mesh]
