@@ -25,6 +25,7 @@ SYSTEMS_OF = {
     "budget": ["Outlast"],
     "long_life": ["Outlast"],
     "idle_agents": ["Outlast"],
+    "fan_out": ["Outlast"],
     "imports": ["Outlast"],
 }
 BESIDE_PEERS = {

@@ -217,6 +217,17 @@ def idle_agents(system, sql):
     return found
 
 
+def fan_out(system, sql):
+    """A planner with one child and with eight, whose model takes a second. Each of eight workers has a thread."""
+    system.harness = workload.make_team()
+    system.set_up()
+    system.add_workers(8)
+    found = {}
+    for children in (8, 1, 8):  # the first warms the workers
+        found[f"children_{children}_ms"] = milliseconds(system.run, children)
+    return found
+
+
 def main(measure, system, url):
     with psycopg.connect(url, autocommit=True) as connection:
 

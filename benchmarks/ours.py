@@ -2,7 +2,9 @@
 
 import gc
 import json
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from datetime import UTC, datetime
+from queue import SimpleQueue
 
 from benchmarks.workload import NO_LIMITS, make_agent
 from outlast import Harness
@@ -22,7 +24,7 @@ class Outlast:
     chain = True
 
     def __init__(self, url):
-        self.harness, self.messages = Harness(), 0
+        self.url, self.harness, self.messages, self.threads = url, Harness(), 0, None
         self.harness.add(make_agent(), max_steps=10_000, max_request_bytes=64 << 20, usage_limits=NO_LIMITS)
         self.cloud = MemoryCloud(lambda: datetime.now(UTC))
         self.engine, ours, theirs = (self.cloud.engine(Database(lambda: url)) for _ in range(3))
@@ -58,13 +60,29 @@ class Outlast:
         assert reply["statusCode"] < 300, reply
         return json.loads(reply["body"])
 
+    def add_workers(self, count):
+        """From now on, activities run side by side, as they do on Lambda."""
+        self.threads, self.idle = ThreadPoolExecutor(count), SimpleQueue()
+        for engine in (self.cloud.engine(Database(lambda: self.url)) for _ in range(count)):
+            self.idle.put(Worker(engine, AgentActivities(engine, self.harness, None), lease_seconds=30, chain=False))
+
     def drain(self):
-        while message := self.cloud.receive():
+        busy = set()
+        while (message := self.cloud.receive()) or busy:
+            if not message:
+                busy = wait(busy, return_when=FIRST_COMPLETED).not_done
+                continue
             self.messages += 1
             if message.queue == "workflow":
                 workflow.handle(self.engine, sqs_event([message.body]))
+            elif self.threads:
+                busy.add(self.threads.submit(self._on_an_idle_worker, message))
             else:
                 activity.handle(self.worker, sqs_event([message.body]), Context())
+
+    def _on_an_idle_worker(self, message):
+        activity.handle(worker := self.idle.get(), sqs_event([message.body]), Context())
+        self.idle.put(worker)
 
 
 class Unchained(Outlast):

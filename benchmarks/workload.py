@@ -1,10 +1,13 @@
 """A model that takes no time and calls one tool N times. The tool returns 1 KB of random hex."""
 
+import asyncio
 import os
 import secrets
 
 from pydantic_ai import Agent, ModelResponse, RequestUsage, TextPart, ToolCallPart, UsageLimits
 from pydantic_ai.models.function import FunctionModel
+
+from outlast import Harness
 
 NO_LIMITS = UsageLimits(request_limit=None)
 on_model_call = []  # functions to call at each one
@@ -41,3 +44,23 @@ def make_talker():
         return ModelResponse([TextPart(secrets.token_hex(100))], usage=RequestUsage(input_tokens=100, output_tokens=10))
 
     return Agent(FunctionModel(talk), name="bench")
+
+
+def make_team():
+    """The planner's prompt is how many children to start."""
+
+    async def plan(messages, info):
+        calls = [
+            ToolCallPart("delegate", {"agent": "child", "task": str(n)})
+            for n in range(int(messages[0].parts[0].content))
+        ]
+        return ModelResponse([TextPart("done")] if messages[1:] else calls)
+
+    async def work(messages, info):
+        await asyncio.sleep(1)
+        return ModelResponse([TextPart("done")])
+
+    harness = Harness()
+    harness.add(Agent(FunctionModel(plan), name="bench"), mandate={"peers": ["child"]}, parallel_children=8)
+    harness.add(Agent(FunctionModel(work), name="child"))
+    return harness

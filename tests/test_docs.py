@@ -76,6 +76,10 @@ def test_the_workspace_sample_saves_a_file(outlast_deploy):
     assert client.read_file(client.wait(client.start("writer", "hi").run_id).run_id, "draft.md") == b"a"
 
 
+def test_the_mesh_sample_offers_a_peer():
+    assert manifest_of(run_sample("docs/mesh.md").harness).kinds["planner"].mandate.peers == ("researcher",)
+
+
 def test_the_preset_sample_adds_two_agents(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("support.yaml").write_text(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/presets.md").read_text(), re.S)[1])

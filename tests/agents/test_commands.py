@@ -14,13 +14,15 @@ from outlast.recall import evaluation, offline
 from tests.agents.bot import AGENT, SCOPE, Bot, remember
 from tests.agents.test_episodes import facts
 from tests.agents.test_workspaces import with_files
+from tests.mesh.team import ask, peers
 from tests.scripted import call
 
 
 @pytest.fixture
 def cli(outlast_deploy, monkeypatch):
-    harness, bot = Harness(), Bot(go=[[remember("tea\x1b[2J"), call("append")]], episodes=[facts])
-    harness.add(with_files(bot), memory=True, episodes=True, workspace=True)
+    harness, bot = Harness(), Bot(go=[[remember("tea\x1b[2J"), call("append")]], episodes=[facts], hello=[ask()])
+    harness.add(with_files(bot), memory=True, episodes=True, workspace=True, mesh="desk", **peers("helper"))
+    harness.add(bot.agent("helper"))
     harness.schedule("check", "support", every=3600)
     deployment = outlast_deploy(harness)
     monkeypatch.setitem(Connection.__init__.__kwdefaults__, "transport", deployment.transport)
@@ -60,6 +62,18 @@ def test_memory_files_and_schedules_are_read_and_cleared(cli):
     assert "tea" in cli("memory", "show", SCOPE)
     assert cli("memory", "forget", SCOPE, "--yes", "--json")["blocks"] == {}
     assert (cli("schedules", "tick", "check"), "check" in cli("schedules")) == ("re: tick\n", True)
+
+
+def test_a_tree_is_shown_and_a_mesh_is_budgeted_and_paused(cli):
+    run_id = cli("agents", "send", AGENT, "hello", "--wait", "--json")["run_id"]
+    _, root, child = cli("runs", "tree", run_id).splitlines()
+    assert (root.split()[-2], child.startswith("  helper"), child.split()[-2]) == ("20", True, "10")
+    assert cli("meshes", "budget", "desk", "month", "--usd", "1.5", "--json")["budget"]["cost_usd_micros"] == 1_500_000
+    assert (cli("meshes", "pause", "desk"), cli("meshes", "resume", "desk")) == (
+        "Paused 1 agents.\n",
+        "Resumed 1 agents.\n",
+    )
+    assert "1500000" in cli("meshes")
 
 
 def test_the_always_on_example_lives_through_a_week(outlast_deploy, capsys):

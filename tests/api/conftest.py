@@ -18,7 +18,7 @@ def whole_deployment(outlast_deploy):
     """With something behind every route."""
     steps = [[remember("acme"), call("append")], call("refund", amount=1)]
     harness, bot = Harness(), Bot(hello=steps, hi=["acme"])
-    harness.add(with_files(bot), policy=Rules(write="ask"), memory=True, episodes=True, workspace=True)
+    harness.add(with_files(bot), policy=Rules(write="ask"), memory=True, episodes=True, workspace=True, mesh="desk")
     harness.schedule("a", "support", every=3600, tenant="acme")
     return outlast_deploy(harness, chain=True)
 

@@ -47,6 +47,11 @@ ROUTES = {
     "GET /v1/episodes": ("reader", None),
     "GET /v1/consolidations": ("reader", None),
     "POST /v1/consolidations": ("operator", None),
+    "GET /v1/runs/{run_id}/tree": ("reader", None),
+    "POST /v1/meshes/{mesh}/pause": ("operator", {}),
+    "POST /v1/meshes/{mesh}/resume": ("operator", None),
+    "GET /v1/meshes": (OPERATOR_OF_ALL, None),
+    "PUT /v1/meshes/{mesh}/budget": (OPERATOR_OF_ALL, {"per": "day", "tokens": 10**9}),
     "PUT /v1/budgets": (OPERATOR_OF_ALL, {"per": "day", "tenant": "acme", "tokens": 1}),
     "PATCH /v1/limits": (OPERATOR_OF_ALL, {"tenant": "acme", "open_runs": 1}),
     "DELETE /v1/tenants/{tenant}": (OPERATOR_OF_ALL, None),
@@ -91,9 +96,10 @@ def test_a_route_takes_only_keys_of_its_role_and_tenant(deployment, http, snapsh
     client.revoke_key(revoked.id)
     ids = {"run_id": waiting.run_id, "signal": waiting.approvals[0].signal, "key_id": spare.id, "tenant": "acme"}
     ids["erasure_id"] = client.erase_run(client.start("support", "hi", tenant="acme").run_id).id
-    method, path = route.format(**ids, kind="support", name="a", id="m").split()
+    method, path = route.format(**ids, kind="support", name="a", id="m", mesh="desk").split()
     hidden = [(stranger.key, 404, f"{path.split('/')[2][:-1]}_not_found")] if "{" in route else []
     hidden *= route != "POST /v1/agents/{kind}/{name}/messages"  # which makes the stranger an agent of its own
+    hidden *= "{mesh}" not in route
     params = {"tenant": "acme", "scope": SCOPE, "path": "a.txt"}
     barred = [(key, 403, "tenant_key") for key in (stranger.key, keys["operator"])]
     before = snapshot()
@@ -111,7 +117,10 @@ def test_a_route_takes_only_keys_of_its_role_and_tenant(deployment, http, snapsh
         reply = send(key)
         assert (reply.status_code, reply.json()["code"]) == (status, code)
         assert reply.headers["content-type"] == "application/problem+json"
-    if method == "GET" and "{" not in route:
+    if route.startswith("POST /v1/meshes"):
+        assert send(stranger.key).json()["agents"] == 0
+        before = snapshot()
+    if method == "GET" and "{" not in route and least != OPERATOR_OF_ALL:
         seen = [send(key).text for key in (keys["operator"], stranger.key)]
         assert ["acme" in text or waiting.run_id in text for text in seen] == [True, False]
     assert snapshot() == before

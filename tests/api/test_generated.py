@@ -43,6 +43,7 @@ def test_generated_requests_never_get_a_5xx(whole_deployment, sql, monkeypatch):
             "kind": "support",
             "name": "a",
             "id": "m",
+            "mesh": "desk",
             **tokens,
         }
 
@@ -84,7 +85,9 @@ def test_generated_requests_never_get_a_5xx(whole_deployment, sql, monkeypatch):
                 assert reply.status_code < 500, (reply.request.url, reply.request.content, reply.text)
 
             check()
-            sql("DELETE FROM outlast.budgets; DELETE FROM outlast.limits")  # or they would stop later runs
+            sql(
+                "DELETE FROM outlast.budgets; DELETE FROM outlast.limits; DELETE FROM outlast.mesh_budgets"
+            )  # or they would stop later runs
             deployment.drain()
 
     assert [operation.label for operation in operations if min(statuses[operation.label]) >= 300] == []

@@ -12,7 +12,7 @@ from outlast.engine import runs
 from outlast.loop.transcript import Transcripts
 from outlast.memory import store
 from tests.faults.invariants import Record, history_folds_to_the_stored_state, no_task_is_left, require
-from tests.faults.users import post
+from tests.faults.users import after_steps, post
 
 EVERY, DELAY, TICKS = 1200, 120, 2
 RACES = ("message steered an op", "op interrupted", "follow-up ran", "tick ran")
@@ -55,9 +55,6 @@ def a_named_agent(world, tag):
 
         post(world, f"{path}/{route}", body, answered)
 
-    def later(yields, body):  # so that it lands among an op's steps
-        world.after(0, later, yields - 1, body) if yields else send("messages", body)
-
     def stop_the_heartbeat():
         ticks = b"""SELECT FROM outlast.runs JOIN outlast.agents ON run_id = parent
             WHERE name = %(name)s AND state->'facts'->'op'->>'cause' = 'tick'"""
@@ -68,14 +65,14 @@ def a_named_agent(world, tag):
     for number, id in enumerate(["first", *rng.choices("abc", k=rng.randrange(3))]):  # an id may come twice
         input = f"{rng.choice(('hello', 'book', 'remember'))} {id}"
         body = {"id": id, "input": input, "urgency": rng.choice(("queue", "steer", "steer", "interrupt"))}
-        world.after(0, later, number and rng.randrange(10), body)
+        after_steps(world, number and rng.randrange(10), send, "messages", body)
     if rng.random() < 0.25:
         world.after(0, send, "controls", {"op": "set_heartbeat", "heartbeat": {"every": EVERY}, "id": "beat"})
 
 
 def check_agents(engine, journal):
     counts = Counter()
-    for run in runs.newest(engine, "agent", 100):
+    for run in runs.newest(engine, "agent", 100, kind="named"):
         life = Life(engine, run, journal)
         for check in CHECKS:
             check(life)

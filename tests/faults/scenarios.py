@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
-from tests.faults import agent, named
+from tests.faults import agent, mesh, named
 from tests.faults.invariants import require, the_budget_holds
-from tests.faults.users import post
+from tests.faults.users import after_steps, post
 
 RACES = (
     "decision won",
@@ -15,6 +15,7 @@ RACES = (
     "steer too late",
     "run erased",
     *named.RACES,
+    *mesh.RACES,
 )
 
 
@@ -89,21 +90,21 @@ def an_agent_with_approvers(world, tag):
 def a_run_that_is_erased(world, tag):
     def started(status, run):
         require(status == 201, run)
-        world.after(world.rng.choice((0, 0, 1, 31, 60)), erase, run["run_id"], world.rng.randrange(8))
+        world.after(
+            world.rng.choice((0, 0, 1, 31, 60)), after_steps, world, world.rng.randrange(8), erase, run["run_id"]
+        )
 
-    def erase(run_id, yields):
+    def erase(run_id):
         def answered(status, report):
             require(status == 202 and report["runs_deleted"] == 1, report)
             world.journal.append({"what": "erased", "tag": tag, "run_id": run_id})
             world.counts["run erased"] += 1
 
-        if yields:  # so that it lands among the run's steps
-            world.after(0, erase, run_id, yields - 1)
-        else:
-            post(world, f"/v1/runs/{run_id}", None, answered, method="DELETE")
+        post(world, f"/v1/runs/{run_id}", None, answered, method="DELETE")
 
     body = agent.plan(world.rng, tag) | {"context": {"padding": agent.TOO_BIG_FOR_A_ROW}}
     world.after(0, lambda: post(world, "/v1/runs", body, started, **{"idempotency-key": tag}))
 
 
 SCENARIOS = [an_agent_with_approvers] * 9 + [a_run_that_is_erased] + [named.a_named_agent] * 3
+SCENARIOS += [mesh.a_tree] * 2 + [mesh.two_agents_that_ask_each_other]

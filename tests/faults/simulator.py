@@ -13,7 +13,7 @@ from outlast.local.clock import StoppedClock
 from outlast.logs import logger
 from outlast.loop.harness import manifest_of
 from outlast_functions import migrate
-from tests.faults import agent, named
+from tests.faults import agent, mesh, named
 from tests.faults.invariants import check_all, require
 from tests.faults.ports import MASTER, FaultyDatabase
 from tests.faults.scenarios import SCENARIOS, budget
@@ -46,6 +46,7 @@ class Simulator:
         self.sweeping = True
         self.harness = agent.build(lambda entry: self.world.journal.append(entry), self._inside)
         named.add_to(self.harness, lambda entry: self.world.journal.append(entry), self._inside)
+        mesh.add_to(self.harness, self._inside)
         self.database, self.api_key = Database(lambda: url), generate_key()
         migrate.handle(self.database, manifest_of(self.harness), self.api_key)
         Keyring(self.database, MASTER).of(DEPLOYMENT)  # or the first seed would differ
@@ -92,12 +93,12 @@ class Simulator:
         limit = min(2 + 3 * sum(world.counts[fault] for fault in FAULTS), MAX_MESSAGES_PER_TASK)
         for body, count in world.cloud.sent.items():
             wake = json.loads(body)
-            recurs = wake["task"] in ("decide", "timer:woke")
+            recurs = wake["task"] in ("decide", "timer:woke", "timer:peer_timed_out")
             uses = events.get(wake["run_id"], MAX_MESSAGES_PER_TASK) if recurs else 0
             require(count <= limit + uses, "too many messages", wake, count)
         erased = tuple(entry["run_id"] for entry in world.journal if entry["what"] == "erased")
         require(not [key for key in world.cloud.blobs if key.startswith(erased)], "an erased run left a blob")
-        world.counts += tally(stories) + named.check_agents(engine, world.journal)
+        world.counts += tally(stories) + named.check_agents(engine, world.journal) + mesh.check_trees(engine)
 
     async def _inside(self, what):
         if what == "model" and self.world.strikes("model failed"):

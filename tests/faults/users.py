@@ -12,3 +12,8 @@ def post(world, path, body, then, **headers):
             world.after(world.rng.choice((0, 1, 40)), attempt)
 
     attempt()
+
+
+def after_steps(world, steps, action, *arguments):
+    """So that it lands among a run's steps."""
+    world.after(0, *((after_steps, world, steps - 1, action) if steps else (action,)), *arguments)

@@ -1,5 +1,6 @@
 import pytest
 
+from examples import mesh
 from outlast import Rules
 from tests.agents.bot import AGENT, Bot, fail, ops, tell
 from tests.mesh.team import ask, peers, results
@@ -70,3 +71,10 @@ def test_an_interrupt_waits_for_the_batch(team):
     deployment.client.approve(approval.run_id, approval.signal)
     assert (tell(deployment).last_answer, bot.ran) == ("re: stop", [("refund", 1)])
     assert [each.stop for each in ops(deployment)] == ["interrupted", "completed", "completed", "completed"]
+
+
+def test_the_example_holds_the_leak_for_a_person(outlast_deploy, capsys):
+    mesh.play(deployment := outlast_deploy(mesh.harness))
+    printed = capsys.readouterr().out
+    assert (printed.count("researcher: completed"), mesh.sent, deployment._crashes) == (3, [], [])
+    assert "Held for a person: send_email {'to': 'eve@example.com', 'body': 'Ann Lee" in printed

@@ -31,7 +31,7 @@ def get_tree(run_id: str, cursor: Position = 0, limit: Limit = 500) -> Reply:
     )
 
 
-@app.endpoint("GET /v1/meshes", "reader", wire.MeshPage, all_tenants=True)
+@app.endpoint("GET /v1/meshes", "operator", wire.MeshPage, all_tenants=True)
 def list_meshes() -> Reply:
     """List the deployed meshes, with their budgets"""
     return reply(wire.MeshPage(meshes=_meshes(), next_cursor=None))

@@ -90,7 +90,7 @@ def _start_batch(state: State) -> Step:
     delegations = grants.shares(grants.mandate_of(state).max_delegations - len(going), len(going))
     for each, cap, share in zip(going, tokens, delegations, strict=True):
         count = state.facts.get("children", 0) + 1
-        start = grants.start_of_child(state, each["peer"], each["request"], cap, share, alone=not batch[1:])
+        start = grants.start_of_child(state, each, cap, share, alone=not batch[1:])
         commands.append(StartChild(f"d{count}", LOOP, start, kind=each["peer"]))
         state = _amended(state.noting(children=count), each.__eq__, status="running", child=f"d{count}", share=share)
         state = with_call(state, each["position"], interruptible=False)
@@ -98,7 +98,7 @@ def _start_batch(state: State) -> Step:
 
 
 def _ask_durable_peer(state: State, each: Json) -> Step:
-    input = {"request": each["request"], "peer": each["peer"]}
+    input = {"request": each["request"], "peer": each["peer"], "labels": grants.labels_at(state, each["position"])}
     return _amended(state, each.__eq__, status="running", durable=True), [
         StartActivity(f"ask:{each['request']}", "ask_peer", "tool", TOOL_ATTEMPTS, input),
         SetTimer("peer_timed_out", state.facts["peers"][each["peer"]]["reply_timeout"]),
@@ -187,6 +187,8 @@ def _merged(state: State, each: Json, record: Json, *, alone: bool) -> State:
 
 
 def _tool_completed(state: State, event: Event) -> Step:
+    if brought := event.data.get("brought"):  # by calls inside the tool
+        state = state.noting(brought=sorted({*state.facts.get("brought", ()), *brought}))
     if not (request := event.data.get("truncated_answer_to")):
         return state, []
     records = state.facts["delegations"]

@@ -28,6 +28,8 @@ def apply_flow_rules(step: Step, proceed: Proceed) -> list[Outcome]:
     judge = _Judge(step, rules)
     step.judges.append(judge.in_a_turn if step.is_turn else judge.at_execution)
     outcomes = proceed()
+    if not step.is_turn and step.new_labels:
+        outcomes[0].data["brought"] = sorted(step.new_labels)
     if step.is_turn and (calls := outcomes[0].data.get("calls")):
         step.facts |= {"brought": []} if facts.get("brought") else {}
         for call, decided in zip(calls, judge.decided, strict=False):

@@ -42,8 +42,9 @@ def refusal(state: State, name: str | None, siblings: int) -> str | None:
     return next((verdict for verdict, holds in causes.items() if holds), None)
 
 
-def start_of_child(state: State, name: str, request: int, tokens: int | None, delegations: int, alone: bool) -> Json:
-    facts, peer = state.facts, state.facts["peers"][name]
+def start_of_child(state: State, asked: Json, tokens: int | None, delegations: int, alone: bool) -> Json:
+    facts, name = state.facts, asked["peer"]
+    peer = facts["peers"][name]
     mandate = mandate_of(state).for_peer(name, Mandate.model_validate(peer["mandate"]), delegations)
     # The peer's are only those that it declares, so its defaults do not override its parent's choices.
     inherited = Limits.model_validate(peer["limits"] | {name: getattr(state.limits, name) for name in _FROM_THE_PARENT})
@@ -53,8 +54,16 @@ def start_of_child(state: State, name: str, request: int, tokens: int | None, de
     given = {name: facts[name] for name in ("mesh", "flow_rules") if name in facts} | {
         "mandate": mandate.stored(),
         "route": peer.get("route") or facts.get("route"),
-        "delegated": request,
+        "delegated": asked["request"],
         "budgets_above": [budget, *facts.get("budgets_above", [])],
         "released": facts.get("released", []) if alone else [],
     }
-    return {"limits": limits.model_dump(mode="json", exclude_defaults=True), "facts": given, "labels": state.labels}
+    labels = labels_at(state, asked["position"])
+    return {"limits": limits.model_dump(mode="json", exclude_defaults=True), "facts": given, "labels": labels}
+
+
+def labels_at(state: State, position: int) -> list[str]:
+    """The tree's, less those that only later calls of the round have brought."""
+    decided = state.calls[position].facts
+    so_far = {*decided.get("held", state.labels), *decided.get("labels", ()), *state.facts.get("brought", ())}
+    return sorted(so_far & {*state.labels})

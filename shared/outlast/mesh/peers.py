@@ -23,7 +23,7 @@ def ask_peer(site: Worksite, claim: Claim) -> list[Outcome]:
     state, name = STATE.validate_python(run.state), claim.task.input["peer"]
     kind, _, agent_name = state.facts["peers"][name]["agent_id"].partition("/")
     id = f"peer:{hashlib.sha256(f'{run.id} {request}'.encode()).hexdigest()[:32]}"
-    mandate = mandate_of(state).outbound(name, state.labels)
+    mandate = mandate_of(state).outbound(name, claim.task.input["labels"])
     task = {"input": history.event_at(engine, run.id, request)[1]["input"], "mandate": mandate.stored()}
 
     def receive(locked: LockedChange) -> str | None:
