@@ -26,6 +26,7 @@ SYSTEMS_OF = {
     "long_life": ["Outlast"],
     "idle_agents": ["Outlast"],
     "fan_out": ["Outlast"],
+    "evaluation": ["Outlast"],
     "imports": ["Outlast"],
 }
 BESIDE_PEERS = {

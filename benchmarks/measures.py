@@ -72,8 +72,8 @@ def resume(system, sql):
     return {"resume_ms": milliseconds(lambda: [system.resume()])}
 
 
-def share(system, sql, lengths=(10, 200, 2000)):
-    """From one model call to the next, less the time inside the bridge: the median over a run's turns."""
+def watch_the_bridge():
+    """Returns the seconds spent inside it so far, and the time outside it at each model step. Both are kept up to date."""
     inside, marks = [0.0], []
 
     def timed(step):
@@ -91,6 +91,34 @@ def share(system, sql, lengths=(10, 200, 2000)):
 
     model_step = ModelStep.run
     ModelStep.run, call.run_tool_step = timed(model_step), timed(call.run_tool_step)
+    return inside, marks
+
+
+def evaluation(system, sql):
+    """A whole evaluation of a run of 50 turns and of 500, less the time inside the bridge."""
+    inside, _ = watch_the_bridge()
+    system.set_up()
+    found = {}
+
+    def evaluate(source):
+        job = system.request("POST", "/v1/evaluations", {"run_id": source, "candidates": [{}]})
+        system.drain()
+        [report] = system.request("GET", f"/v1/runs/{job['run_id']}")["output"]["evaluations"]
+        assert (report["first_divergence"], report["replayed"]) == (None, turns)
+
+    for turns in (5, 50, 500):  # the first warms the worker
+        system.run(turns)
+        source, times = sql("SELECT max(id) FROM outlast.runs WHERE purpose = 'agent'"), []
+        for _ in range(1 if turns > 50 else 3):
+            before = inside[0]
+            times.append(milliseconds(evaluate, source) - (inside[0] - before) * 1000)
+        found[f"evaluate_{turns}_ms"] = statistics.median(times)
+    return found
+
+
+def share(system, sql, lengths=(10, 200, 2000)):
+    """From one model call to the next, less the time inside the bridge: the median over a run's turns."""
+    _, marks = watch_the_bridge()
     system.set_up()
     system.run(5)
     found = {}

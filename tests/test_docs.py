@@ -80,6 +80,15 @@ def test_the_mesh_sample_offers_a_peer():
     assert manifest_of(run_sample("docs/mesh.md").harness).kinds["planner"].mandate.peers == ("researcher",)
 
 
+def test_the_sampling_sample_selects_a_draw(outlast_deploy):
+    client = outlast_deploy(run_sample("docs/sampling.md").harness).client
+    client.set_policy("support", "sampling", strategies=["best_of_n"], max_draws=2)
+    assert (
+        client.wait(client.sample("support", "hi", "best_of_n", 2, scorer="brief").run_id).output["selected"]["draw"]
+        == 1
+    )
+
+
 def test_the_preset_sample_adds_two_agents(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("support.yaml").write_text(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/presets.md").read_text(), re.S)[1])

@@ -18,13 +18,18 @@ if TYPE_CHECKING:
     from outlast.loop.policy import Deny, Rules, ToolCall
     from outlast.loop.preset import Preset
     from outlast.mesh.mcp import send_mandate
+    from outlast.scorers import Attempt, ExactMatch, JsonSchema, Judge
     from outlast.wire import Approval, Event, Run, RunNotCompleted
 
 _HOMES = {
     "ApiError": "connection",
     "Approval": "wire",
     "AsyncClient": "async_client",
+    "Attempt": "scorers",
     "Client": "client",
+    "ExactMatch": "scorers",
+    "JsonSchema": "scorers",
+    "Judge": "scorers",
     "Delivery": "loop.context",
     "Deny": "loop.policy",
     "Event": "wire",
@@ -45,11 +50,15 @@ __all__ = [
     "ApiError",
     "Approval",
     "AsyncClient",
+    "Attempt",
     "Client",
     "Delivery",
     "Deny",
     "Event",
+    "ExactMatch",
     "Harness",
+    "JsonSchema",
+    "Judge",
     "Preset",
     "Repair",
     "Rules",

@@ -14,6 +14,8 @@ from outlast.engine.codec import CorruptHistory
 from outlast.engine.core import Engine
 from outlast.engine.worker import Claim, Outcome
 from outlast.engine.workflow import Hook
+from outlast.jobs.children import ask_nobody, read_the_plan
+from outlast.jobs.planning import plan
 from outlast.logs import log_error
 from outlast.loop import notify
 from outlast.loop.call import make_call
@@ -32,6 +34,14 @@ from outlast.mesh.authority import join_the_mesh, keep_to_the_mandate
 from outlast.mesh.delegation import offer_delegation
 from outlast.mesh.flow_rules import apply_flow_rules
 from outlast.mesh.peers import ask_peer
+from outlast.refine.evaluating import plan_evaluation
+from outlast.refine.overlaying import apply_the_overlay
+from outlast.refine.refining import plan_refinement
+from outlast.refine.replay import begin_as_the_source_did, replay_tools
+from outlast.refine.stages import run_as_stage
+from outlast.sampling.check import hold_back_the_answer, pass_on_the_rejection
+from outlast.sampling.draws import plan_sample
+from outlast.sampling.scoring import run_as_score
 from outlast.spend.cache import reuse_answers
 from outlast.spend.meter import meter_spend, settlement
 from outlast.workspace.mounting import offer_workspace
@@ -39,8 +49,13 @@ from outlast.workspace.mounting import offer_workspace
 # Outermost first. Those that replace the agent come before any that adds to it.
 FEATURES: tuple[Feature, ...] = (
     meter_spend,
+    run_as_score,
+    apply_the_overlay,
+    read_the_plan,
+    begin_as_the_source_did,
     join_the_mesh,
     run_as_pass,
+    run_as_stage,
     reuse_answers,
     run_as_op,
     keep_to_the_mandate,
@@ -50,16 +65,22 @@ FEATURES: tuple[Feature, ...] = (
     offer_memory,
     offer_workspace,
     note_what_to_deliver,
+    hold_back_the_answer,
     offer_skills,
     shorten,
     reset_context,
+    ask_nobody,
+    replay_tools,
 )
+PLANNERS = {"sample": plan_sample, "evaluate": plan_evaluation, "refine": plan_refinement}
 # The activities that open no agent.
 ERRANDS: dict[str, Callable[[Worksite, Claim], list[Outcome]]] = {
     "notify": lambda site, claim: notify.notify(site.engine, site.webhook, claim),
     "deliver": deliver,
     "episode": add_episode,
     "ask_peer": ask_peer,
+    "rejection": pass_on_the_rejection,
+    "plan": partial(plan, PLANNERS),
 }
 
 
@@ -115,5 +136,6 @@ class AgentActivities:
 
 def _cannot_begin(claim: Claim, code: str, cause: BaseException | str) -> Outcome:
     outcome = failure("turn_failed" if claim.task.type == "model" else "tool_failed", code, cause)
+    outcome.data["facts"] = {"kind_is_gone": code == "unknown_kind"}
     outcome.hooks.append(Hook("settle", settlement(claim, [{"number": 0}])))  # what its claim may have reserved
     return outcome

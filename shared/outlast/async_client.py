@@ -72,6 +72,11 @@ class AsyncClient:
     files, read_file = _iterate(Client.files), _call(Client.read_file)
     tree, meshes, set_mesh_budget = _iterate(Client.tree), _iterate(Client.meshes), _call(Client.set_mesh_budget)
     pause_mesh, resume_mesh = _call(Client.pause_mesh), _call(Client.resume_mesh)
+    sample, evaluate, probe = _call(Client.sample), _call(Client.evaluate), _call(Client.probe)
+    refine, kinds, profile = _call(Client.refine), _call(Client.kinds), _call(Client.profile)
+    policy, set_policy, reset_policy = _call(Client.policy), _call(Client.set_policy), _call(Client.reset_policy)
+    versions, version, store_overlay = _iterate(Client.versions), _call(Client.version), _call(Client.store_overlay)
+    diff_versions, activate, rollback = _call(Client.diff_versions), _call(Client.activate), _call(Client.rollback)
     events, stream = _iterate(Client.events), _iterate(Client.stream)
 
     async def close(self) -> None:

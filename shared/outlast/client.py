@@ -10,13 +10,14 @@ from pydantic_core import to_jsonable_python
 
 from outlast.administration import Administration
 from outlast.connection import MAX_WAIT_SECONDS, Input, run_path, waits_within
+from outlast.improving import Improving
 from outlast.named_agents import NamedAgents
 from outlast.wire import Approval, Event, EventPage, EventsLink, Run, RunSummary, Status, Steered
 from outlast.wire.agents import File, FileContent
 from outlast.wire.mesh import TreeNode
 
 
-class Client(Administration, NamedAgents):
+class Client(Administration, NamedAgents, Improving):
     """`url`, `api_key` and `authorizer` default to `OUTLAST_URL`, `OUTLAST_API_KEY` and `OUTLAST_AUTHORIZER`.
 
     `authorizer` gets requests past one in API Gateway: a JWT, or "iam" to sign them with your AWS credentials.
@@ -67,11 +68,14 @@ class Client(Administration, NamedAgents):
         status: Status | None = None,
         tenant: str | None = None,
         thread_id: str | None = None,
+        purpose: str | None = None,
     ) -> Iterator[RunSummary]:
         """Newest first."""
         return (
             RunSummary(**run)
-            for run in self._pages("/v1/runs", kind=kind, status=status, tenant=tenant, thread_id=thread_id)
+            for run in self._pages(
+                "/v1/runs", kind=kind, status=status, tenant=tenant, thread_id=thread_id, purpose=purpose
+            )
         )
 
     def messages(self, run_id: str, *, new: bool = False) -> list[dict[str, Any]]:
@@ -134,10 +138,6 @@ class Client(Administration, NamedAgents):
     def answer(self, run_id: str, signal: str, result: object = None, *, error: str | None = None) -> None:
         """Give one of a run's `deferred` calls its result, or an error for the model to read."""
         self._signal(run_id, signal, {"result": to_jsonable_python(result)} if error is None else {"error": error})
-
-    def _start(self, path: str, body: dict[str, Any], idempotency_key: str | None) -> Run:
-        headers = {"idempotency-key": idempotency_key or secrets.token_hex(16)}  # makes our own retries safe
-        return Run(**self._request("POST", path, json=to_jsonable_python(body, bytes_mode="base64"), headers=headers))
 
     def _signal(self, run_id: str, signal: str, body: dict[str, Any]) -> None:
         self._request("POST", f"{run_path(run_id)}/signals/{quote(signal, safe=':')}", json=body)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
@@ -9,6 +10,9 @@ from typing import Any, Self
 from urllib.parse import quote
 
 import httpx2
+from pydantic_core import to_jsonable_python
+
+from outlast.wire import Run
 
 DEFAULT_URL = "http://127.0.0.1:8787"
 RETRY_PAUSES = (0.2, 1, 3)
@@ -62,6 +66,10 @@ class Connection:
 
     def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
         self.close()
+
+    def _start(self, path: str, body: dict[str, Any], idempotency_key: str | None = None) -> Run:
+        headers = {"idempotency-key": idempotency_key or secrets.token_hex(16)}  # makes our own retries safe
+        return Run(**self._request("POST", path, json=to_jsonable_python(body, bytes_mode="base64"), headers=headers))
 
     def _pages(self, path: str, **filters: object) -> Iterator[dict[str, Any]]:
         params = {name: str(value) for name, value in filters.items() if value is not None}
@@ -123,3 +131,7 @@ def _iam_signer() -> Callable[[httpx2.Request], httpx2.Request]:
         return request
 
     return sign
+
+
+def given(**params: object) -> dict[str, object]:
+    return {name: value for name, value in params.items() if value is not None}

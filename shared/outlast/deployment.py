@@ -20,13 +20,16 @@ from outlast.engine.ports import Blobs, MasterKey, Queues, Schedules
 from outlast.engine.sealing import LocalMasterKey
 from outlast.engine.waking import Waker
 from outlast.engine.workflow import Workflow
+from outlast.jobs import flow as jobs
 from outlast.loop import flow
 from outlast.loop.state import LOOP, STATE
-from outlast.mesh.flow import is_suspended, with_delegation
+from outlast.mesh import flow as mesh
+from outlast.sampling.check_flow import with_answer_check
 from outlast.settings import Settings
 
 _REPORTED = ("usage", "unpriced", "labels", "rounds", "resets", "tool_calls", "steers", "facts", "prepared")
-_LOOP = Workflow(LOOP, STATE, with_segments(with_delegation(flow.decide)), is_suspended, _REPORTED)
+_DECIDE = jobs.with_jobs(with_segments(with_answer_check(mesh.with_delegation(flow.decide))))
+_LOOP = Workflow(LOOP, STATE, _DECIDE, lambda state: mesh.is_suspended(state) or jobs.is_suspended(state), _REPORTED)
 WORKFLOWS: dict[str, Workflow[Any]] = {workflow.name: workflow for workflow in (_LOOP, NAMED_AGENT, DELIVERY)}
 
 

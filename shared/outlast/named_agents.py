@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from pydantic_core import to_jsonable_python
 
-from outlast.connection import ApiError, Connection, Input, waits_within
+from outlast.connection import ApiError, Connection, Input, given, waits_within
 from outlast.wire import Erasure, Run
 from outlast.wire.agents import (
     Agent,
@@ -36,7 +36,7 @@ class NamedAgents(Connection):
     def receipt(self, agent_id: str, id: str, *, tenant: str | None = None) -> Receipt:
         """Which run took a message."""
         path = f"{_path(agent_id)}/inbox/{quote(id, safe='')}"
-        return Receipt(**self._request("GET", path, params=_given(tenant=tenant)))
+        return Receipt(**self._request("GET", path, params=given(tenant=tenant)))
 
     def control(
         self,
@@ -54,7 +54,7 @@ class NamedAgents(Connection):
         return Agent(**self._request("POST", _path(agent_id) + "/controls", json=body))
 
     def agent(self, agent_id: str, *, tenant: str | None = None) -> Agent:
-        return Agent(**self._request("GET", _path(agent_id), params=_given(tenant=tenant)))
+        return Agent(**self._request("GET", _path(agent_id), params=given(tenant=tenant)))
 
     def wait_for_agent(
         self,
@@ -67,7 +67,7 @@ class NamedAgents(Connection):
         """The agent, once `until` holds of it. Raises `TimeoutError` after `timeout` seconds."""
         version = 0
         for wait in waits_within(timeout):
-            params = _given(tenant=tenant, wait=wait, after=version)
+            params = given(tenant=tenant, wait=wait, after=version)
             if until(agent := Agent(**self._request("GET", _path(agent_id), params=params))):
                 return agent
             version = agent.version
@@ -78,12 +78,21 @@ class NamedAgents(Connection):
         *,
         kind: str | None = None,
         mesh: str | None = None,
+        profile_version: str | None = None,
         status: AgentStatus | None = None,
         tenant: str | None = None,
         wakes_before: datetime | int | str | None = None,
     ) -> Iterator[AgentSummary]:
         """Oldest first, or with `wakes_before` (a time, or epoch milliseconds) soonest first."""
-        found = self._pages("/v1/agents", kind=kind, mesh=mesh, status=status, tenant=tenant, wakes_before=wakes_before)
+        found = self._pages(
+            "/v1/agents",
+            kind=kind,
+            mesh=mesh,
+            profile_version=profile_version,
+            status=status,
+            tenant=tenant,
+            wakes_before=wakes_before,
+        )
         return (AgentSummary(**agent) for agent in found)
 
     def agent_messages(self, agent_id: str, *, tenant: str | None = None) -> list[dict[str, Any]]:
@@ -91,7 +100,7 @@ class NamedAgents(Connection):
         return list(self._pages(_path(agent_id) + "/messages", tenant=tenant))
 
     def erase_agent(self, agent_id: str, *, copies: bool = False, tenant: str | None = None) -> Erasure:
-        return Erasure(**self._request("DELETE", _path(agent_id), params=_given(copies=copies, tenant=tenant)))
+        return Erasure(**self._request("DELETE", _path(agent_id), params=given(copies=copies, tenant=tenant)))
 
     def schedules(self, *, tenant: str | None = None) -> Iterator[Schedule]:
         return (Schedule(**schedule) for schedule in self._pages("/v1/schedules", tenant=tenant))
@@ -102,22 +111,22 @@ class NamedAgents(Connection):
 
     def memory(self, scope: str, *, tenant: str | None = None) -> Memory:
         """A named agent's scope is `agent:<kind>/<name>`."""
-        return Memory(**self._request("GET", "/v1/memory", params=_given(scope=scope, tenant=tenant)))
+        return Memory(**self._request("GET", "/v1/memory", params=given(scope=scope, tenant=tenant)))
 
     def forget(self, scope: str, *, tenant: str | None = None) -> None:
         """Delete a scope's entries and episodes."""
-        self._request("DELETE", "/v1/memory", params=_given(scope=scope, tenant=tenant))
+        self._request("DELETE", "/v1/memory", params=given(scope=scope, tenant=tenant))
 
     def episodes(self, scope: str, *, tenant: str | None = None) -> Iterator[Episode]:
         return (Episode(**episode) for episode in self._pages("/v1/episodes", scope=scope, tenant=tenant))
 
     def start_pass(self, agent_id: str, *, tenant: str | None = None) -> Run:
         """Turn the agent's episodes into memory now. If a pass is running, that one is returned."""
-        return Run(**self._request("POST", _path(agent_id) + "/passes", params=_given(tenant=tenant)))
+        return Run(**self._request("POST", _path(agent_id) + "/passes", params=given(tenant=tenant)))
 
     def consolidate(self, *, tenant: str | None = None) -> Consolidation:
         """Start the passes that the schedule would."""
-        return Consolidation(**self._request("POST", "/v1/consolidations", params=_given(tenant=tenant)))
+        return Consolidation(**self._request("POST", "/v1/consolidations", params=given(tenant=tenant)))
 
     def consolidations(self, *, tenant: str | None = None) -> Iterator[Consolidation]:
         """Newest first."""
@@ -129,7 +138,3 @@ def _path(agent_id: str) -> str:
     if not (kind.strip(".") and name.strip(".")):  # dots alone would be taken as steps in the path
         raise ApiError(0, "invalid_agent_id", f"An agent's id is `<kind>/<name>`, not {agent_id!r}.")
     return f"/v1/agents/{quote(kind, safe='')}/{quote(name, safe='')}"
-
-
-def _given(**params: object) -> dict[str, object]:
-    return {name: value for name, value in params.items() if value is not None}

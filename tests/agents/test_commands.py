@@ -8,12 +8,12 @@ from typer.testing import CliRunner
 from examples import always_on
 from outlast import Harness
 from outlast.cli import app
-from outlast.connection import Connection
 from outlast.local.errors import LocalError
 from outlast.recall import evaluation, offline
 from tests.agents.bot import AGENT, SCOPE, Bot, remember
 from tests.agents.test_episodes import facts
 from tests.agents.test_workspaces import with_files
+from tests.commands import commands
 from tests.mesh.team import ask, peers
 from tests.scripted import call
 
@@ -24,18 +24,7 @@ def cli(outlast_deploy, monkeypatch):
     harness.add(with_files(bot), memory=True, episodes=True, workspace=True, mesh="desk", **peers("helper"))
     harness.add(bot.agent("helper"))
     harness.schedule("check", "support", every=3600)
-    deployment = outlast_deploy(harness)
-    monkeypatch.setitem(Connection.__init__.__kwdefaults__, "transport", deployment.transport)
-
-    def cli(*arguments, input=None):
-        done = CliRunner().invoke(
-            app, arguments, input, {"OUTLAST_API_KEY": deployment.api_key}, catch_exceptions=False
-        )
-        assert done.exit_code == 0, done.output
-        assert "\x1b" not in done.output
-        return json.loads(done.stdout) if "--json" in arguments else done.stdout
-
-    return cli
+    return commands(outlast_deploy(harness), monkeypatch)
 
 
 def test_an_agent_is_talked_to_paused_listed_and_erased(cli):

@@ -109,7 +109,7 @@ def test_the_window_is_cut_at_a_users_message_and_never_parts_a_call_from_its_re
     for window in range(1, 11):
         tell(deployment, "go", "hi", "go", "last", agent=f"w{window}/a")
         *earlier, _ = bot.requests[-1]
-        assert len(earlier) == max(size for size in (0, 4, 6, 10) if size <= window)
+        assert len(earlier) == max(size for size in (0, 2, 4, 6, 10) if size <= window)
         parts = [part for message in earlier for part in message.parts]
         calls, results = ([p.tool_call_id for p in parts if p.part_kind == k] for k in ("tool-call", "tool-return"))
         assert calls == results

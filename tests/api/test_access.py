@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from outlast import ApiError, Client
@@ -6,6 +8,7 @@ from tests.scripted import run
 
 OPERATOR_OF_ALL = "an operator with no tenant"
 ROLES = ["reader", "caller", "approver", "operator", OPERATOR_OF_ALL]
+SOURCE = "an ended run's id"
 # Each route: the least role that may use it, and a valid body.
 ROUTES = {
     "GET /v1/runs": ("reader", None),
@@ -52,6 +55,24 @@ ROUTES = {
     "POST /v1/meshes/{mesh}/resume": ("operator", None),
     "GET /v1/meshes": (OPERATOR_OF_ALL, None),
     "PUT /v1/meshes/{mesh}/budget": (OPERATOR_OF_ALL, {"per": "day", "tokens": 10**9}),
+    "GET /v1/kinds": ("reader", None),
+    "POST /v1/samples": ("caller", {"kind": "support", "input": "hi", "strategy": "best_of_n", "draws": 1}),
+    "POST /v1/evaluations": ("operator", {"run_id": SOURCE, "candidates": [{}]}),
+    "POST /v1/probes": ("operator", {"run_id": SOURCE, "overlay": {}}),
+    "POST /v1/refinements": (OPERATOR_OF_ALL, {"kind": "support", "sources": [SOURCE]}),
+    "GET /v1/kinds/{kind}/sampling-policy": (OPERATOR_OF_ALL, None),
+    "PUT /v1/kinds/{kind}/sampling-policy": (OPERATOR_OF_ALL, {"strategies": ["best_of_n"]}),
+    "DELETE /v1/kinds/{kind}/sampling-policy": (OPERATOR_OF_ALL, None),
+    "GET /v1/kinds/{kind}/refine-policy": (OPERATOR_OF_ALL, None),
+    "PATCH /v1/kinds/{kind}/refine-policy": (OPERATOR_OF_ALL, {"proposal_attempts": 1}),
+    "DELETE /v1/kinds/{kind}/refine-policy": (OPERATOR_OF_ALL, None),
+    "GET /v1/kinds/{kind}/profile": (OPERATOR_OF_ALL, None),
+    "GET /v1/kinds/{kind}/profile/diff": (OPERATOR_OF_ALL, None),
+    "GET /v1/kinds/{kind}/profile/versions": (OPERATOR_OF_ALL, None),
+    "POST /v1/kinds/{kind}/profile/versions": (OPERATOR_OF_ALL, {"guardrails": "x"}),
+    "GET /v1/kinds/{kind}/profile/versions/{version}": (OPERATOR_OF_ALL, None),
+    "POST /v1/kinds/{kind}/profile/activate": (OPERATOR_OF_ALL, {"version": "v1", "expected_active": "v1"}),
+    "POST /v1/kinds/{kind}/profile/rollback": (OPERATOR_OF_ALL, {"expected_moves": 1}),
     "PUT /v1/budgets": (OPERATOR_OF_ALL, {"per": "day", "tenant": "acme", "tokens": 1}),
     "PATCH /v1/limits": (OPERATOR_OF_ALL, {"tenant": "acme", "open_runs": 1}),
     "DELETE /v1/tenants/{tenant}": (OPERATOR_OF_ALL, None),
@@ -76,6 +97,19 @@ def client_with(deployment, role, tenant):
     return Client("http://outlast.test", key, transport=deployment.transport)
 
 
+def furnish(deployment):
+    """Returns the id of a run that has ended."""
+    client = deployment.client
+    client.set_policy("support", "sampling", strategies=["best_of_n"])
+    client.activate("support", client.store_overlay("support", {}).version, expected_active=None)
+    tell(deployment, "hi", id="m", tenant="acme")
+    return client.receipt("support/a", "m", tenant="acme").run_id
+
+
+def filled(body, source):
+    return json.loads(json.dumps(body).replace(SOURCE, source))
+
+
 def test_every_route_is_in_the_table(http):
     paths = http.get("/v1/openapi.json").json()["paths"]
 
@@ -86,7 +120,7 @@ def test_every_route_is_in_the_table(http):
 def test_a_route_takes_only_keys_of_its_role_and_tenant(deployment, http, snapshot, route):
     client, (least, body) = deployment.client, ROUTES[route]
     waiting = run(deployment, tenant="acme", memory_scope=SCOPE)
-    tell(deployment, "hi", id="m", tenant="acme")
+    body = filled(body, furnish(deployment))
     client.consolidate(tenant="acme")
     keys = {role: client.create_key(role, tenant="acme").key for role in ROLES[:-1]}
     keys[OPERATOR_OF_ALL] = deployment.api_key
@@ -96,9 +130,10 @@ def test_a_route_takes_only_keys_of_its_role_and_tenant(deployment, http, snapsh
     client.revoke_key(revoked.id)
     ids = {"run_id": waiting.run_id, "signal": waiting.approvals[0].signal, "key_id": spare.id, "tenant": "acme"}
     ids["erasure_id"] = client.erase_run(client.start("support", "hi", tenant="acme").run_id).id
-    method, path = route.format(**ids, kind="support", name="a", id="m", mesh="desk").split()
+    method, path = route.format(**ids, kind="support", name="a", id="m", mesh="desk", version="v1").split()
     hidden = [(stranger.key, 404, f"{path.split('/')[2][:-1]}_not_found")] if "{" in route else []
     hidden *= route != "POST /v1/agents/{kind}/{name}/messages"  # which makes the stranger an agent of its own
+    hidden += [(stranger.key, 404, "run_not_found")] * (SOURCE in str(ROUTES[route][1]))
     hidden *= "{mesh}" not in route
     params = {"tenant": "acme", "scope": SCOPE, "path": "a.txt"}
     barred = [(key, 403, "tenant_key") for key in (stranger.key, keys["operator"])]
@@ -120,7 +155,7 @@ def test_a_route_takes_only_keys_of_its_role_and_tenant(deployment, http, snapsh
     if route.startswith("POST /v1/meshes"):
         assert send(stranger.key).json()["agents"] == 0
         before = snapshot()
-    if method == "GET" and "{" not in route and least != OPERATOR_OF_ALL:
+    if method == "GET" and "{" not in route and least != OPERATOR_OF_ALL and path != "/v1/kinds":
         seen = [send(key).text for key in (keys["operator"], stranger.key)]
         assert ["acme" in text or waiting.run_id in text for text in seen] == [True, False]
     assert snapshot() == before

@@ -12,7 +12,7 @@ from schemathesis import GenerationMode
 from outlast.engine import waits
 from tests.agents.bot import AGENT, SCOPE
 from tests.api.conftest import http_of
-from tests.api.test_access import ROUTES
+from tests.api.test_access import ROUTES, filled, furnish
 from tests.scripted import run
 
 EXAMPLES = 12  # for each operation, in each mode
@@ -27,7 +27,9 @@ def test_generated_requests_never_get_a_5xx(whole_deployment, sql, monkeypatch):
 
     def real_values():
         [approval] = run(deployment, tenant="acme").approvals
-        deployment.client.send(AGENT, "hi", id="m", tenant="acme")
+        sql("TRUNCATE outlast.kinds, outlast.overlays, outlast.policies")
+        deployment.client.erase_agent(AGENT, tenant="acme") if list(deployment.client.agents(tenant="acme")) else None
+        source = furnish(deployment)
         engine = deployment._engine
         token = engine.codec.decode(approval.run_id, waits.find(engine, approval.run_id, approval.signal).question)[
             "token"
@@ -44,6 +46,8 @@ def test_generated_requests_never_get_a_5xx(whole_deployment, sql, monkeypatch):
             "name": "a",
             "id": "m",
             "mesh": "desk",
+            "version": "v1",
+            "source": source,
             **tokens,
         }
 
@@ -55,7 +59,7 @@ def test_generated_requests_never_get_a_5xx(whole_deployment, sql, monkeypatch):
         if real.get("valid"):  # most generated bodies stop at validation, so these keep one generated field at most
             valid = ROUTES.get(case.operation.label, (None, {"decision": "approve"}))[1] or {}
             query |= {"tenant": "acme", "scope": SCOPE, "path": "a.txt"}
-            body = dict(list(body.items())[-1:] if isinstance(body, dict) else ()) | valid
+            body = dict(list(body.items())[-1:] if isinstance(body, dict) else ()) | filled(valid, real["source"])
         if case.path.endswith("/form"):  # the document describes no form
             body = b"decision=edit&arguments=%7B%22amount%22%3A2%7D"
         elif not isinstance(body, bytes):

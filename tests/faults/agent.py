@@ -21,18 +21,18 @@ TOOLS = {
 WEIGHTS = (8, 1, 4, 3, 5, 2)
 TOO_BIG_FOR_A_ROW = base64.b64encode(random.Random(0).randbytes(70_000)).decode()
 
-_claims = []
+CLAIMS = []
 
 
 def noting_claims(perform):
     """A replaced worker may run late, so executions are ordered by their claims and not by when they ran."""
 
     def noting(self, claim, *rest):
-        _claims.append([claim.run.sequence, claim.task.attempt, claim.task.name])
+        CLAIMS.append([claim.run.sequence, claim.task.attempt, claim.task.name, claim.run.id])
         try:
             return perform(self, claim, *rest)
         finally:
-            _claims.pop()
+            CLAIMS.pop()
 
     return noting
 
@@ -61,7 +61,7 @@ def build(note, inside):
 
     async def execute(what, tag, step, **facts):
         nonce = secrets.token_hex(8)
-        note({"what": what, "tag": tag, "step": step, "nonce": nonce, "claimed": _claims[-1], **facts})
+        note({"what": what, "tag": tag, "step": step, "nonce": nonce, "claimed": CLAIMS[-1], **facts})
         await inside(what)
         return nonce
 

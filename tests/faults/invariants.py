@@ -210,7 +210,7 @@ def an_acknowledged_steer_is_in_the_messages_once_and_is_answered(story):
 def the_ledger_has_one_row_for_each_request(story):
     """A row with no request is one whose worker was lost between reserving and sending."""
     rows = {(row["attempt"], row["task"]): row for row in story.rows("ledger")}
-    requests = [tuple(entry["claimed"][1:]) for entry in story.noted("model")]
+    requests = [tuple(entry["claimed"][1:3]) for entry in story.noted("model")]
     require(len(rows) == len(story.rows("ledger")) and len(requests) == len({*requests} & rows.keys()), requests, rows)
     require(all(row["status"] == "lost" for key, row in rows.items() if key not in requests), requests, rows)
     require(sum(row["status"] == "ok" for row in rows.values()) == len(story.of_type("turn_completed")), rows)

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from tests.faults import agent, mesh, named
+from tests.faults import agent, jobs, mesh, named
 from tests.faults.invariants import require, the_budget_holds
 from tests.faults.users import after_steps, post
 
@@ -16,6 +16,7 @@ RACES = (
     "run erased",
     *named.RACES,
     *mesh.RACES,
+    *jobs.RACES,
 )
 
 
@@ -107,4 +108,4 @@ def a_run_that_is_erased(world, tag):
 
 
 SCENARIOS = [an_agent_with_approvers] * 9 + [a_run_that_is_erased] + [named.a_named_agent] * 3
-SCENARIOS += [mesh.a_tree] * 2 + [mesh.two_agents_that_ask_each_other]
+SCENARIOS += [mesh.a_tree] * 2 + [mesh.two_agents_that_ask_each_other, jobs.a_sample, jobs.refine_runs_that_race]

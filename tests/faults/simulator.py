@@ -13,7 +13,7 @@ from outlast.local.clock import StoppedClock
 from outlast.logs import logger
 from outlast.loop.harness import manifest_of
 from outlast_functions import migrate
-from tests.faults import agent, mesh, named
+from tests.faults import agent, jobs, mesh, named
 from tests.faults.invariants import check_all, require
 from tests.faults.ports import MASTER, FaultyDatabase
 from tests.faults.scenarios import SCENARIOS, budget
@@ -32,6 +32,8 @@ CLEAR = "".join(
         "prefixes",
         "audit",
         "memories",
+        "overlays",
+        "kinds",
         "data_keys WHERE owner <> 'deployment'",
     )
 ).encode()
@@ -47,9 +49,11 @@ class Simulator:
         self.harness = agent.build(lambda entry: self.world.journal.append(entry), self._inside)
         named.add_to(self.harness, lambda entry: self.world.journal.append(entry), self._inside)
         mesh.add_to(self.harness, self._inside)
+        jobs.add_to(self.harness, lambda entry: self.world.journal.append(entry), self._inside, agent.CLAIMS)
         self.database, self.api_key = Database(lambda: url), generate_key()
         migrate.handle(self.database, manifest_of(self.harness), self.api_key)
         Keyring(self.database, MASTER).of(DEPLOYMENT)  # or the first seed would differ
+        self.database.all(jobs.SETTINGS)
         self.clock = StoppedClock(self.database)
         # One of each for every level of nesting. The api keeps its request in a thread-local.
         self.databases = [FaultyDatabase(url) for _ in range(MAX_NESTING)]
@@ -99,6 +103,7 @@ class Simulator:
         erased = tuple(entry["run_id"] for entry in world.journal if entry["what"] == "erased")
         require(not [key for key in world.cloud.blobs if key.startswith(erased)], "an erased run left a blob")
         world.counts += tally(stories) + named.check_agents(engine, world.journal) + mesh.check_trees(engine)
+        world.counts += jobs.check_jobs(engine, world.journal)
 
     async def _inside(self, what):
         if what == "model" and self.world.strikes("model failed"):

@@ -1,7 +1,9 @@
 import pytest
+from pydantic_ai import ApprovalRequired
+from pydantic_ai.capabilities import AbstractCapability
 
 from examples import mesh
-from outlast import Rules
+from outlast import Harness, Rules
 from tests.agents.bot import AGENT, Bot, fail, ops, tell
 from tests.mesh.team import ask, peers, results
 from tests.scripted import call, run
@@ -78,3 +80,25 @@ def test_the_example_holds_the_leak_for_a_person(outlast_deploy, capsys):
     printed = capsys.readouterr().out
     assert (printed.count("researcher: completed"), mesh.sent, deployment._crashes) == (3, [], [])
     assert "Held for a person: send_email {'to': 'eve@example.com', 'body': 'Ann Lee" in printed
+
+
+def test_a_batch_whose_calls_are_approved_one_after_the_other_ends(outlast_deploy):
+    class Gate(AbstractCapability):
+        async def before_tool_execute(self, ctx, *, call, tool_def, args):
+            if call.tool_name == "delegate" and args["task"] == "risky" and not ctx.tool_call_approved:
+                raise ApprovalRequired
+            return args
+
+    harness, bot = Harness(), Bot(hello=[[ask(), ask(task="risky")]], work=[call("refund", amount=1)])
+    harness.add(bot.agent(capabilities=[Gate()]), parallel_children=2, **peers("helper"))
+    harness.add(bot.agent("helper"), policy=Rules(write="ask"))
+    deployment = outlast_deploy(harness)
+    client = deployment.client
+    root = client.start("support", "hello").run_id
+    deployment.drain()
+    approvals = sorted(client.approvals(), key=lambda each: each.run_id)
+    assert len(approvals) == 2
+    for approval in approvals:  # the root's own, while the first child has yet to end
+        client.approve(approval.run_id, approval.signal)
+        deployment.drain()
+    assert (client.get(root).status, bot.heard) == ("completed", ["hello", "work", "risky"])

@@ -4,8 +4,8 @@ from datetime import timedelta
 import psycopg
 import pytest
 
-from outlast import ApiError, Rules
-from tests.agents.bot import AGENT, Bot, ops, tell, texts
+from outlast import ApiError, Harness, Rules
+from tests.agents.bot import AGENT, Bot, ops, step_until, tell, texts
 from tests.mesh.team import ask, peers
 from tests.scripted import call, run
 
@@ -110,3 +110,50 @@ def test_pausing_a_mesh_interrupts_and_pauses_its_agents_before_held_work_runs(t
         False,
     )
     assert (client.resume_mesh("desk").agents, tell(deployment).last_answer) == (2, "re: held")
+
+
+def test_a_budget_raised_during_a_pause_unparks(team, sql):
+    deployment = team(Bot(), support=IN_MESH)
+    client = deployment.client
+    leave_room(deployment, sql, 5)
+    assert tell(deployment, "one").status == "parked"
+    client.pause_mesh("desk", "incident")
+    client.set_mesh_budget("desk", HOUR, tokens=10**9)
+    client.resume_mesh("desk")
+    deployment.drain()
+    assert client.agent(AGENT).status == "idle"
+
+
+def test_a_raised_budget_unparks_a_schedule(outlast_deploy, sql):
+    harness, bot = Harness(), Bot()
+    harness.add(bot.agent(), **IN_MESH)
+    harness.schedule("sweep", "support", every=300)
+    deployment = outlast_deploy(harness)
+    leave_room(deployment, sql, 5)
+    deployment.advance(400)
+    assert ops(deployment)[-1].stop == "budget_exceeded"
+    deployment.client.set_mesh_budget("desk", HOUR)  # removed
+    bot.heard.clear()
+    deployment.advance(1200)
+    assert bot.heard == ["tick"] * 3
+
+
+def test_a_mesh_pause_interrupts_the_op_of_an_agent_that_is_already_paused(team):
+    bot = Bot(go=[call("lookup"), call("refund", amount=1)])
+    deployment = team(bot, support=IN_MESH)
+    deployment.client.send(AGENT, "go")
+    step_until(deployment, lambda: bot.requests)
+    deployment.client.control(AGENT, "pause")
+    deployment.client.pause_mesh("desk", "incident")
+    deployment.drain()
+    assert (ops(deployment)[0].stop, ("refund", 1) in bot.ran) == ("interrupted", False)
+
+
+def test_a_pause_of_the_mesh_stops_passes(team):
+    bot = Bot()
+    deployment = team(bot, support=IN_MESH | {"memory": True, "episodes": True})
+    deployment.advance(120)
+    tell(deployment, "hi")
+    deployment.client.pause_mesh("desk", "incident")
+    deployment.advance(5 * HOUR)
+    assert bot.heard == ["hi"]

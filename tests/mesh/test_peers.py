@@ -106,3 +106,44 @@ def test_agents_that_ask_each_other_at_once_do_not_hang(team, ring, through_a_ba
     roots = [deployment.client.get(each.run_id) for each in ops(deployment) if each.kind == "support"]
     ends = [each.refusal or each.stop for root in roots for each in root.delegations if "peer" in each.chain[-1]]
     assert sorted(ends) == ["completed"] * (len(ring) - 1) + ["deadlock"]
+
+
+def test_a_peers_questions_do_not_use_up_a_follow_ups_tokens(team):
+    bot = Bot(later=[book(60)], hello=[ask("far")])
+    deployment = with_far(team, bot, receiver={"followups": True, "max_total_tokens": 50})
+    tell(deployment, "later", agent="helper/x")
+    for _ in range(3):
+        run(deployment)
+    deployment.advance(7200)
+    assert "followup" in bot.heard, ops(deployment)[-1].stop
+
+
+def test_erasing_a_peer_ends_the_wait_for_it(team):
+    deployment = with_far(team, Bot(hello=[ask("far")]))
+    client = deployment.client
+    client.control("helper/x", "pause")
+    root = client.start("support", "hello")
+    deployment.drain()
+    client.erase_agent("helper/x")
+    [result] = results(deployment, client.wait(root.run_id))
+    assert result["verdict"] == "peer_unavailable"
+
+
+def test_erasing_a_run_takes_its_held_question_from_a_peer(team):
+    deployment = with_far(team, Bot(hello=[ask("far", "MARKER")]))
+    client = deployment.client
+    client.control("helper/x", "pause")
+    root = client.start("support", "hello")
+    deployment.drain()
+    report = client.erase_run(root.run_id, copies=True)
+    client.control("helper/x", "resume")
+    deployment.drain()
+    assert "MARKER" not in texts(deployment, "helper/x"), report
+
+
+def test_a_durable_peer_cannot_get_round_its_senders_flow_rule(team):
+    bot = Bot(hello=[call("read_inbox"), call("read_crm"), ask("far")], work=[call("email")])
+    deployment = with_far(team, bot, {"flow_rules": "rule_of_two"})
+    deployment.client.start("support", "hello")
+    deployment.drain()
+    assert ([approval.tool for approval in deployment.client.approvals()], bot.ran) == (["email"], [])

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 
+from outlast.agents import directory
 from outlast.engine import history
 from outlast.engine.worker import Claim, Outcome
 from outlast.logs import log_error, logger
@@ -56,6 +57,9 @@ def _read(site: Worksite, claim: Claim) -> Delivery:
         text = as_text(payload["output"]) if stop == "completed" else reply_text(event, payload)
     notice = None if stop == "completed" else f"The run stopped early: {stop}."
     about = vars(info_of(run, transcript.task))
+    if run.parent and not transcript.task:  # an op that stopped in its setup
+        agent = directory.get(site.engine, run.parent)
+        about["agent"] = None if agent.state.is_schedule else agent.address
     return Delivery(**about, kind=run.kind, key=f"{run.id}:{segment}", stop=stop, text=text, notice=notice)
 
 

@@ -37,6 +37,7 @@ def _attributes(state: State) -> Json:
     return {
         "status": state.status,
         "wake_at": state.next_wake and state.next_wake[0],
+        "profile_version": state.profile_version,
         "passing": state.passing,
         "profile_timing": timing_text(state.profile_timing),
         "keep": sorted({*state.kept.values(), *(state.op.reads if state.op else ())}),
@@ -76,7 +77,7 @@ def _start_next_op(state: State) -> Step:
 
 def _child(state: State, name: str, facts: Json, *labels: str) -> StartChild:
     data = {"limits": {}, "tenant_declared": state.tenant_declared, "facts": facts, "labels": sorted({*labels})}
-    return StartChild(name, LOOP, data)
+    return StartChild(name, LOOP, data, purpose="pass" if "pass" in facts else None)
 
 
 def _set_timer(state: State) -> Step:
@@ -157,6 +158,9 @@ def _op_ended(state: State, op: Op, report: Json, spent: int) -> Step:
     held = tuple(message for message in state.held if message.id not in read)
     ran = report["stop"] != "skipped"
     state = replace(state, op=None, held=held, segments=state.segments + ran, active_at=state.now)
+    state = replace(state, profile_version=facts.get("profile_version"))
+    if facts.get("kind_is_gone"):  # the sweeper gives it a timing again if a deploy brings its kind back
+        state = replace(state, profile_timing=None)
     state = _retimed(state) if op.cause == "tick" else state
     state, commands = _take_workspace(state, op, facts)
     commands.append(Hook("finish_messages", {"op": op.name, "ids": [id for id in read if id]}))
@@ -174,7 +178,7 @@ def _op_ended(state: State, op: Op, report: Json, spent: int) -> Step:
     if not report.get("prepared"):
         return state, commands
     state = _keep(state, op, facts, completed=status == "completed", unseen=unseen)
-    state = replace(state, chain_tokens=state.chain_tokens + spent * (op.cause != "tick"))
+    state = replace(state, chain_tokens=state.chain_tokens + spent * (op.cause != "tick" and not op.asker))
     if facts.get("makes_episode") and not silent:
         episode = StartActivity(f"episode:{op.name}", "episode", "tool", EPISODE_ATTEMPTS, {"op": op.name})
         return replace(state, op=replace(op, stage="episode")), [*commands, episode]

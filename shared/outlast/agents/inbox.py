@@ -76,7 +76,7 @@ class Inbox:
 
         def apply(locked: LockedChange, payload: bytes) -> bool:
             session, agent = locked.session, locked.run.id
-            if id and not session.one(SQL["insert_message"], run_id=agent, id=id, payload=None):
+            if id and not session.one(SQL["insert_message"], run_id=agent, id=f"control {id}", payload=None):
                 return True
             if not locked.run.decided or locked.events:  # it has just been made
                 self.admit(session)

@@ -12,9 +12,7 @@ from outlast.agents.directory import SQL, Agent
 from outlast.agents.followups import WAKE, begin_followup
 from outlast.agents.window import window_of
 from outlast.bridge.requests import stop
-from outlast.engine.keyring import Erased
 from outlast.engine.worker import Outcome
-from outlast.engine.workflow import Json
 from outlast.logs import log_error
 from outlast.loop.harness import schedule_of
 from outlast.loop.heartbeat import Heartbeat
@@ -22,6 +20,7 @@ from outlast.loop.reset import own_calls
 from outlast.loop.runner import Overran
 from outlast.loop.setup import HookFailed, call, run_hook
 from outlast.loop.step import Proceed, Setup, Step, info_of, may_write_memory
+from outlast.loop.transcript import Transcript
 from outlast.memory.store import scope_of_agent
 
 
@@ -30,7 +29,7 @@ def run_as_op(step: Step, proceed: Proceed) -> list[Outcome]:
         step.setups.append(_gather)
         step.notes_are_fixed = not step.may_write_memory
         if step.is_turn and not step.transcript.messages:
-            step.opening.capabilities.append(_AfterTheInput(step))
+            step.opening.capabilities.append(AfterTheInput(step))
     return proceed()
 
 
@@ -43,12 +42,12 @@ def _gather(step: Step, setup: Setup) -> None:
         setup.task |= {"memory_scope": scope_of_agent(agent.address)} if profile.memory else {}
     if op["cause"] == "message":
         row = step.engine.database.one(SQL["read_message"], run_id=agent.id, id=op["message"])
-        if not (row and row["payload"]):  # or this worker was replaced, and the op has ended
-            raise Erased(agent.id)
+        if not (row and row["payload"]):  # whoever asked has been erased
+            raise stop("skipped")
         setup.task |= step.engine.codec.decode(agent.id, row["payload"])
         setup.limits = setup.limits.model_copy(update={"unattended": op["asker"]})
     elif op["cause"] == "followup":
-        _follow_up(step, setup, _kept(step, "booking"))
+        _follow_up(step, setup, _holder_of(step, "booking"))
     else:
         _tick(step, setup, agent)
     if (name := op["from"].get("transcript")) and (found := step.transcripts.find(f"{agent.id}:{name}")):
@@ -57,20 +56,20 @@ def _gather(step: Step, setup: Setup) -> None:
         setup.task |= {"earlier_at": earlier.replied_at.isoformat()} if earlier.replied_at else {}
         step.kept["notes"] = earlier.kept.get("notes") if profile.context_reset else None
     if profile.memory and profile.memory.keep == "state":
-        step.kept["memory"] = _kept(step, "memory").get("memory", {})
+        step.kept["memory"] = _holder_of(step, "memory").kept.get("memory", {})
     if profile.episodes and not agent.state.is_schedule and may_write_memory(setup.limits, profile):
         step.facts["makes_episode"] = True
 
 
-def _kept(step: Step, part: str) -> Json:
+def _holder_of(step: Step, part: str) -> Transcript:
     name = step.state.facts["op"]["from"].get(part)
     found = name and step.transcripts.find(f"{step.claim.run.parent}:{name}")
-    return found[1].kept if found else {}
+    return found[1] if found else Transcript()
 
 
-def _follow_up(step: Step, setup: Setup, booked_in: Json) -> None:
-    setup.task["input"] = WAKE
-    setup.limits = begin_followup(step, booked_in, setup.limits, step.profile)
+def _follow_up(step: Step, setup: Setup, booked_in: Transcript) -> None:
+    setup.task |= {"input": WAKE, "context": booked_in.task.get("context", {})}
+    setup.limits = begin_followup(step, booked_in.kept, setup.limits, step.profile)
     if cap := setup.limits.max_total_tokens:
         if (left := cap - step.state.facts["chain_tokens"]) <= 0:
             raise stop("tokens_exhausted")
@@ -85,7 +84,7 @@ def _tick(step: Step, setup: Setup, agent: Agent) -> None:
         own_prompt = "prompt" in custom.model_fields_set or not theirs
         prompt, setup.limits = (custom if own_prompt else theirs or custom).prompt, custom.within(theirs, setup.limits)
     elif theirs:
-        prompt, setup.limits = theirs.prompt, theirs.limits(setup.limits)
+        prompt, setup.limits = theirs.prompt, theirs.limits(setup.limits.model_copy(update=theirs.bounds))
     else:
         raise stop("skipped")  # a deploy has removed it
     setup.task["input"] = prompt
@@ -106,7 +105,7 @@ def _tick(step: Step, setup: Setup, agent: Agent) -> None:
 
 
 @dataclass
-class _AfterTheInput(AbstractCapability[Any]):
+class AfterTheInput(AbstractCapability[Any]):
     step: Step
 
     async def process_history(self, ctx: RunContext[Any], messages: list[ModelMessage]) -> list[ModelMessage]:

@@ -19,6 +19,7 @@ SELECT r.*, name, pause_reason, heartbeat FROM outlast.agents a JOIN outlast.run
 WHERE NOT is_schedule AND run_id > %(after)s
   AND (%(tenant)s::text IS NULL OR a.tenant = %(tenant)s) AND (%(kinds)s::text[] IS NULL OR a.kind = ANY (%(kinds)s))
   AND (%(status)s::text IS NULL OR a.status = %(status)s)
+  AND (%(profile_version)s::text IS NULL OR profile_version = %(profile_version)s)
 ORDER BY run_id LIMIT %(limit)s
 
 -- name: list_waking_agents
@@ -26,6 +27,7 @@ SELECT r.*, name, pause_reason, heartbeat, next_wake_at FROM outlast.agents a JO
 WHERE NOT is_schedule AND next_wake_at < %(before)s AND (next_wake_at, run_id) > (%(after_time)s, %(after)s)
   AND (%(tenant)s::text IS NULL OR a.tenant = %(tenant)s) AND (%(kinds)s::text[] IS NULL OR a.kind = ANY (%(kinds)s))
   AND (%(status)s::text IS NULL OR a.status = %(status)s)
+  AND (%(profile_version)s::text IS NULL OR profile_version = %(profile_version)s)
 ORDER BY next_wake_at, run_id LIMIT %(limit)s
 
 -- name: insert_message
@@ -51,10 +53,15 @@ SELECT stale.* FROM unnest(%(kinds)s::text[], %(timings)s::text[]) AS deployed (
 WITH listed AS (
     SELECT a.run_id, last_pass_at, pending_since, CASE
         WHEN stalled_at IS NOT NULL THEN 'unreadable' WHEN passing THEN 'running'
-        WHEN pending_since IS NULL THEN 'idle' ELSE 'due' END AS standing
+        WHEN pending_since IS NULL OR a.status = 'paused' THEN 'idle'
+        -- After a pass that got nowhere, the same episodes are tried once a day.
+        WHEN last_pass_at >= greatest(newest, outlast.now() - interval '1 day') AND EXISTS (
+            SELECT FROM outlast.runs pass WHERE pass.id = r.id || ':p' || (r.state->>'passes')
+              AND (pass.stop = 'invalid_reply' OR (pass.state->'facts'->>'facts_refused')::int > 0)
+        ) THEN 'idle' ELSE 'due' END AS standing
     FROM outlast.agents a JOIN outlast.runs r ON r.id = a.run_id
     LEFT JOIN (
-        SELECT coalesce(tenant, '') AS tenant, scope, min(at) AS pending_since
+        SELECT coalesce(tenant, '') AS tenant, scope, min(at) AS pending_since, max(at) AS newest
         FROM outlast.episodes JOIN outlast.memories m ON m.id = memory_id WHERE NOT consolidated GROUP BY 1, 2
     ) AS m ON (m.tenant, scope) = (coalesce(a.tenant, ''), outlast.scope_of(a))
     WHERE NOT is_schedule AND a.kind = ANY (%(kinds)s) AND (%(tenant)s::text IS NULL OR a.tenant = %(tenant)s)

@@ -45,6 +45,7 @@ class State:
     tokens: int = 0
     # The ops whose histories hold its `transcript`, `memory`, `workspace`, `answer`, `error` and `booking`.
     kept: dict[str, str] = field(default_factory=dict)
+    profile_version: str | None = None  # of the overlay that its last op read
     error: Json | None = None
     workspace: Json | None = None
     workspace_resets: int = 0

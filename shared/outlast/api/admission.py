@@ -22,6 +22,18 @@ def kind_named(name: str) -> Kind:
     return kind
 
 
+def kind_for(name: str, tenant: str | None) -> Kind:
+    if not (kind := kind_named(name)).is_for(tenant):
+        raise Problem(422, "other_tenant", f"The kind {name!r} is for another tenant.")
+    return kind
+
+
+def deployed_kind(name: str) -> None:
+    """For a kind in a path."""
+    if name not in manifest().kinds:
+        raise Problem(404, "kind_not_found", f"There is no agent of kind {name!r}.")
+
+
 def admit(tenant: str | None, adding: int, session: Session) -> None:
     """`adding` is 0 if the session has already inserted the run."""
     if not (refusal := tenant and session.one(SQL["admit"], tenant=tenant, adding=adding)):

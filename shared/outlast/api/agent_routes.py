@@ -12,7 +12,7 @@ from outlast.agents.inbox import Inbox, InboxFull
 from outlast.agents.state import MAX_HELD
 from outlast.agents.window import window_of
 from outlast.api import agent_views, views
-from outlast.api.admission import admit, kind_named, manifest
+from outlast.api.admission import admit, kind_for, kind_named, manifest
 from outlast.api.agent_views import agent_at
 from outlast.api.bodies import SendControl, SendMessage
 from outlast.api.paging import Limit, Name, Position, Time, Wait, in_utc, poll
@@ -21,7 +21,6 @@ from outlast.api.resolver import app, request
 from outlast.engine.runs import new_id
 from outlast.loop.heartbeat import Heartbeat
 from outlast.loop.limits import Widens
-from outlast.loop.manifest import Kind
 from outlast.wire import MessagePage
 from outlast.wire import agents as wire
 
@@ -36,7 +35,7 @@ Version = Annotated[int | None, Query(ge=0, le=2**31, description="Wait for a la
 def send_message(kind: str, name: str, message: SendMessage) -> Reply:
     """Send an agent a message; the first makes the agent"""
     id, task = message.id or new_id("message"), message.model_dump(include={"input", "context", "stream"})
-    inbox = _inbox(kind_named(kind), kind, name, message.tenant)
+    inbox = _inbox(kind, name, message.tenant)
     try:
         inbox.send(id, message.urgency, {field: value for field, value in task.items() if value is not None})
     except InboxFull:
@@ -48,19 +47,20 @@ def send_message(kind: str, name: str, message: SendMessage) -> Reply:
 @app.endpoint("POST /v1/agents/<kind>/<name>/controls", "caller", wire.Agent)
 def send_control(kind: str, name: str, control: SendControl) -> Reply:
     """Pause, resume or reset an agent, or set its heartbeat"""
-    profile, heartbeat = kind_named(kind), control.heartbeat
-    inbox = _inbox(profile, kind, name, control.tenant)
-    if heartbeat is None:  # a misspelt name must not look like an agent that was paused
-        agent_at(kind, name, control.tenant)
-        inbox.control(control.op, control.id, control.reason)
-    elif isinstance(heartbeat, Heartbeat):
+    if isinstance(heartbeat := control.heartbeat, Heartbeat):
+        profile = kind_named(kind)
         try:
             heartbeat.check_that_it_narrows(profile.heartbeat, profile.limits)
         except Widens as error:
             raise Problem(422, "widens_profile", f"{error}.") from None
-        inbox.control(control.op, control.id, heartbeat.model_dump(exclude_unset=True), timing=heartbeat.timing)
-    else:
-        inbox.control(control.op, control.id, None, timing=heartbeat)
+        text, data = heartbeat.model_dump(exclude_unset=True), {"timing": heartbeat.timing}
+        _inbox(kind, name, control.tenant).control(control.op, control.id, text, **data)
+    elif heartbeat:
+        _inbox(kind, name, control.tenant).control(control.op, control.id, None, timing=heartbeat)
+    else:  # a misspelt name must not look like an agent that was paused, and a kind that is gone must not matter
+        tenant = agent_at(kind, name, control.tenant).run.tenant
+        inbox = Inbox(request.engine, Address(tenant, kind, name), request.key.id, None, False, lambda session: None)
+        inbox.control(control.op, control.id, control.reason)
     return reply(agent_views.whole(agent_at(kind, name, control.tenant)))
 
 
@@ -68,6 +68,7 @@ def send_control(kind: str, name: str, control: SendControl) -> Reply:
 def list_agents(
     kind: Name = None,
     mesh: Name = None,
+    profile_version: Name = None,
     status: Annotated[wire.AgentStatus | None, Query()] = None,
     tenant: Name = None,
     wakes_before: Time = None,
@@ -82,6 +83,7 @@ def list_agents(
     rows = request.engine.database.all(
         SQL["list_waking_agents" if wakes_before else "list_agents"],
         kinds=kinds,
+        profile_version=profile_version,
         status=status,
         tenant=request.tenant(tenant),
         before=wakes_before and in_utc(wakes_before),
@@ -119,10 +121,11 @@ def get_receipt(kind: str, name: str, id: str, tenant: Name = None) -> Reply:
     return reply(_receipt(agent_at(kind, name, tenant), id))
 
 
-def _inbox(profile: Kind, kind: str, name: str, named_tenant: str | None) -> Inbox:
+def _inbox(kind: str, name: str, named_tenant: str | None) -> Inbox:
     if not re.fullmatch(_NAME, name):
         raise Problem(422, "invalid_name", "An agent's name is 1 to 200 of A-Za-z0-9._@+- and not only dots.")
     tenant, key = request.tenant(named_tenant), request.key
+    profile = kind_for(kind, tenant)
     timing = profile.heartbeat.timing if profile.heartbeat else None
     return Inbox(
         request.engine, Address(tenant, kind, name), key.id, timing, tenant != key.tenant, partial(admit, tenant, 1)

@@ -50,6 +50,7 @@ def summary(agent: Agent, deployed: Manifest) -> Json:
         "kind": agent.run.kind,
         "tenant": agent.run.tenant,
         "mesh": kind and kind.mesh,
+        "profile_version": state.profile_version,
         "status": state.status,
         "run_id": agent.op_id,
         "held": len(state.held),

@@ -13,7 +13,7 @@ from outlast.api.problems import Problem
 from outlast.engine.workflow import Json
 from outlast.loop.heartbeat import Heartbeat
 from outlast.loop.limits import Amount, Count, Positive, UsageBounds, WaitSeconds
-from outlast.loop.mandate import Label, Labels, ParallelChildren
+from outlast.loop.mandate import Label, Labels, Name, ParallelChildren
 from outlast.wire import Period, Role, RunState
 from outlast.wire.agents import Control, Urgency
 
@@ -27,11 +27,11 @@ SCOPE = r"^[A-Za-z0-9._:/@+-]{1,300}$"
 Plain = Annotated[str, Field(pattern=PLAIN)]
 
 
-class _Body(BaseModel):
+class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class _RunSettings(_Body):
+class _RunSettings(Body):
     max_steps: Count | None = None
     max_total_tokens: Positive | None = None
     max_output_tokens: Positive | None = None
@@ -44,6 +44,23 @@ class _RunSettings(_Body):
     usage_limits: UsageBounds | None = Field(None, description="In place of all of the agent's.")
     route: Label | None = Field(None, description="One of the harness's `models`.")
     stream: bool | None = Field(None, description="Show each turn's text while it is being written.")
+
+
+class Scorer(Body):
+    id: Name
+    model: Label | None = Field(None, description="The one route that a judge may call.")
+    target: Any = Field(None, description="For `exact_match` the text, and for `json_schema` the schema.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_an_id(cls, given: object) -> object:
+        return {"id": given} if isinstance(given, str) else given
+
+
+class AnswerCheck(Body):
+    scorer: Scorer
+    retries: Count = 0
+    kind: str | None = Field(None, description="Whose sampling policy admits it. The run's own by default.")
 
 
 class StartRun(_RunSettings):
@@ -67,10 +84,14 @@ class StartRun(_RunSettings):
     mandate: Json | None = Field(None, description="Narrows the agent's own.")
     flow_labels: Labels | None = Field(None, description="Of whatever its input and history came from.")
     parallel_children: ParallelChildren | None = None
+    answer_check: AnswerCheck | None = None
+    draws: int | None = Field(None, ge=1, le=256, description="Run it this many times, and report on them all.")
     workspace: bool | None = Field(None, description="Give it one although the agent has none.")
 
     @model_validator(mode="after")
     def _has_one_past(self) -> Self:
+        if self.draws and self.thread_id:
+            raise ValueError("`draws` cannot go on a thread")
         if self.state and self.history:
             raise ValueError("send `state` or `history`, not both")
         if self.state and not re.fullmatch(PLAIN, self.state.thread_id):
@@ -90,12 +111,12 @@ class ForkRun(_RunSettings):
         return self
 
 
-class Steer(_Body):
+class Steer(Body):
     input: Input
     input_id: Plain | None = Field(None, description="A repeat of an id changes nothing.")
 
 
-class Signal(_Body):
+class Signal(Body):
     """A decision on an approval, or a client tool's `result` or `error`."""
 
     decision: Literal["approve", "edit", "reject"] | None = None
@@ -124,7 +145,7 @@ class Signal(_Body):
         return {self.name: getattr(self, self.name)}
 
 
-class SendMessage(_Body):
+class SendMessage(Body):
     input: Input
     id: Plain | None = Field(None, description="A repeat of an id changes nothing.")
     urgency: Urgency = "queue"
@@ -139,7 +160,7 @@ class SendMessage(_Body):
         return self
 
 
-class SendControl(_Body):
+class SendControl(Body):
     op: Control
     id: Plain | None = Field(None, description="A repeat of an id changes nothing.")
     tenant: Plain | None = Field(None, description="Ignored when the key has a tenant.")
@@ -155,30 +176,30 @@ class SendControl(_Body):
         return self
 
 
-class CreateKey(_Body):
+class CreateKey(Body):
     role: Role
     name: str = Field("", max_length=128, pattern=r"^[^\x00-\x1f]*$")
     tenant: Plain | None = Field(None, description="Ignored when the key has a tenant.")
 
 
-class SetBudget(_Body):
+class SetBudget(Body):
     tenant: Plain | None = Field(None, description="Without one, for each tenant that has none of its own.")
     per: Period
     tokens: Amount | None = None
     cost_usd_micros: Amount | None = None
 
 
-class SetMeshBudget(_Body):
+class SetMeshBudget(Body):
     per: Literal["day", "month"] | Annotated[int, Field(ge=1, le=366 * 86_400)] = Field(description="Or seconds.")
     tokens: Amount | None = None
     cost_usd_micros: Amount | None = None
 
 
-class PauseMesh(_Body):
+class PauseMesh(Body):
     reason: str | None = Field(None, max_length=2000)
 
 
-class SetLimits(_Body):
+class SetLimits(Body):
     tenant: Plain | None = Field(None, description="Without one, for each tenant that has none of its own.")
     open_runs: Count | None = None
     starts_per_minute: int | None = Field(None, ge=1, le=100_000)

@@ -6,17 +6,17 @@ from outlast.api.problems import Problem
 from outlast.engine import waits
 from outlast.engine.core import Engine
 from outlast.engine.workflow import Json
-from outlast.loop.state import APPROVAL
+from outlast.loop.state import APPROVAL, RESULT
 from outlast.tenants import audit
 
 
 def decide(engine: Engine, wait: waits.Wait, signal: Signal, by: str) -> wire.Decided:
-    if (wait.type == APPROVAL) != bool(signal.decision):
-        wanted = "a `decision`" if wait.type == APPROVAL else "a `result` or an `error`"
+    if (wait.type != RESULT) != bool(signal.decision):
+        wanted = "a `decision`" if wait.type != RESULT else "a `result` or an `error`"
         raise Problem(422, "wrong_kind_of_answer", f"This signal takes {wanted}.")
     answer = signal.stored()
     if not wait.closed_as:
-        if signal.arguments is not None and not wait.overdue:
+        if signal.arguments is not None and wait.type == APPROVAL and not wait.overdue:
             _check_arguments(signal.arguments, engine.codec.decode(wait.run_id, wait.question))
         entry = audit.entry(by, "decided", wait.tenant, run_id=wait.run_id, signal=wait.signal, decision=signal.name)
         audited = [entry] if signal.decision else []  # a client tool's result is no decision

@@ -49,21 +49,20 @@ def set_mesh_budget(mesh: str, budget: SetMeshBudget) -> Reply:
         audit.record(session, by, "mesh_budget_set", None, **fields)
 
     request.engine.database.transaction(change)
-    _tell_members(kinds, ["parked"], None, "unparked")
+    _tell_members(kinds, None, "unparked")
     return reply(next(each for each in _meshes() if each.mesh == mesh))
 
 
 @app.endpoint("POST /v1/meshes/<mesh>/pause", "operator", wire.MeshChange)
 def pause_mesh(mesh: str, pause: PauseMesh, tenant: Name = None) -> Reply:
     """Interrupt and pause every agent of a mesh"""
-    statuses = ["running", "waiting_approval", "idle", "parked"]
-    return _audited(mesh, "mesh_paused", tenant, statuses, "halted", pause.reason)
+    return _audited(mesh, "mesh_paused", tenant, "halted", pause.reason)
 
 
 @app.endpoint("POST /v1/meshes/<mesh>/resume", "operator", wire.MeshChange)
 def resume_mesh(mesh: str, tenant: Name = None) -> Reply:
     """Resume every paused agent of a mesh"""
-    return _audited(mesh, "mesh_resumed", tenant, ["paused"], "resumed", None)
+    return _audited(mesh, "mesh_resumed", tenant, "resumed", None)
 
 
 def _meshes() -> list[wire.Mesh]:
@@ -80,26 +79,25 @@ def _kinds(mesh: str) -> list[str]:
     return kinds
 
 
-def _audited(mesh: str, action: str, named: str | None, statuses: list[str], event: str, reason: str | None) -> Reply:
+def _audited(mesh: str, action: str, named: str | None, event: str, reason: str | None) -> Reply:
     kinds, tenant, by = _kinds(mesh), request.tenant(named), request.key.id
     audit.record(request.engine.database, by, action, tenant, mesh=mesh)  # first, since the rest is many commits
-    agents, finished = _tell_members(kinds, statuses, tenant, event, reason)
+    agents, finished = _tell_members(kinds, tenant, event, reason)
     return reply(wire.MeshChange(mesh=mesh, action=action, by=by, reason=reason, agents=agents, finished=finished))
 
 
-def _tell_members(
-    kinds: list[str], statuses: list[str], tenant: str | None, event: str, reason: str | None = None
-) -> tuple[int, bool]:
+def _tell_members(kinds: list[str], tenant: str | None, event: str, reason: str | None = None) -> tuple[int, bool]:
     """How many were told, and whether that was all of them."""
     engine, deadline, told = request.engine, time.monotonic() + SECONDS_A_REQUEST, set[str]()
 
     def apply(payload: bytes | None, locked: LockedChange) -> None:
-        locked.session.all(AGENT_SQL["set_pause_reason"], run_id=locked.run.id, payload=payload)
+        if event != "unparked":
+            locked.session.all(AGENT_SQL["set_pause_reason"], run_id=locked.run.id, payload=payload)
         tell(locked, event, by=request.key.id)
 
-    filters = {"kinds": kinds, "statuses": statuses, "tenant": tenant, "limit": AGENTS_A_QUERY}
-    while ids := [row["run_id"] for row in engine.database.all(SQL["members"], **filters) if row["run_id"] not in told]:
-        for id in ids:
+    filters = {"kinds": kinds, "event": event, "tenant": tenant, "limit": AGENTS_A_QUERY}
+    while rows := engine.database.all(SQL["members_to_tell"], **filters, told=[*told]):
+        for id in (row["run_id"] for row in rows):
             with suppress(LookupError):  # it was erased meanwhile
                 engine.change(id, partial(apply, engine.codec.encode(id, reason) if reason else None))
             told.add(id)

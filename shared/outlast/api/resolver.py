@@ -25,8 +25,10 @@ from outlast.engine.core import Engine
 from outlast.engine.keyring import Erased
 from outlast.engine.rows import Run
 from outlast.engine.workflow import Json
+from outlast.kinds.overlay import Refused
+from outlast.kinds.policies import Unreadable
 from outlast.logs import log_error
-from outlast.loop.state import LOOP
+from outlast.loop.state import LOOP, OF_AN_AGENT
 from outlast.loop.transcript import Transcripts
 from outlast.wire import Key, ProblemDetails, Role
 
@@ -63,6 +65,13 @@ class _Request(threading.local):
 
     def run(self, run_id: str) -> Run:
         return self.any_run(run_id, LOOP)
+
+    def conversation(self, run_id: str) -> Run:
+        if (run := self.run(run_id)).purpose not in OF_AN_AGENT:
+            raise Problem(
+                409, "not_an_agent_run", f"This run's purpose is `{run.purpose}`, so it has no conversation to go on."
+            )
+        return run
 
     def any_run(self, run_id: str, workflow: str | None = None) -> Run:
         """Another tenant's run looks exactly like one that does not exist."""
@@ -184,6 +193,10 @@ def _as_problem(error: Exception) -> Response[str]:
         return invalid(error.errors()).response()
     if isinstance(error, NoSuchRun | Erased):
         return Problem(404, "run_not_found", f"The run {error} has just been erased.").response()
+    if isinstance(error, Refused):
+        return Problem(422, "invalid_overlay", f"The overlay is refused: {error}.").response()
+    if isinstance(error, Unreadable):
+        return Problem(409, "policy_unreadable", str(error)).response()
     if isinstance(error, NotFoundError):
         return Problem(404, "no_such_route", "No route has this method and path. See /v1/openapi.json.").response()
     log_error("a request failed", error)

@@ -21,6 +21,7 @@ def list_runs(
     status: Annotated[wire.Status | None, Query()] = None,
     tenant: Name = None,
     thread_id: Name = None,
+    purpose: Name = None,
     cursor: Offset = 0,
     limit: Limit = 50,
 ) -> Reply:
@@ -33,6 +34,7 @@ def list_runs(
         kind=kind,
         status=status,
         thread_id=thread_id,
+        purpose=purpose,
         before=cursor or None,
     )
     page = [wire.RunSummary(**views.summary(run)) for run in found[:limit]]
@@ -82,7 +84,9 @@ def export_state(run_id: str) -> Reply:
 def steer_run(run_id: str, steer: Steer) -> Reply:
     """Add to what the user has said, before the run's next model call"""
     input_id, data = steer.input_id or runs.new_id("input"), {"by": request.key.id}
-    if not runs.post(request.engine, request.run(run_id).id, "steered", input_id, data, {"input": steer.input}):
+    if not runs.post(
+        request.engine, request.conversation(run_id).id, "steered", input_id, data, {"input": steer.input}
+    ):
         raise Problem(409, "run_ended", "The run has ended. Start another on its thread.")
     return reply(wire.Steered(run_id=run_id, input_id=input_id))
 

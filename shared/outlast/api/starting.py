@@ -11,17 +11,20 @@ from pydantic import BaseModel, ValidationError
 
 from outlast import wire
 from outlast.api import views
-from outlast.api.admission import admit, kind_named
+from outlast.api.admission import admit, kind_for, kind_named, manifest
 from outlast.api.bodies import ForkRun, StartRun
 from outlast.api.problems import Problem, Reply, invalid, reply
 from outlast.api.resolver import app, request
+from outlast.api.sampling_admission import admit_answer_check, batch_of
 from outlast.engine import runs
 from outlast.engine.rows import Run
 from outlast.engine.runs import NewRun, ThreadMovedOn
 from outlast.engine.workflow import Json
+from outlast.kinds import versions
 from outlast.loop.limits import Limits, Widens
-from outlast.loop.mandate import Mandate
+from outlast.loop.mandate import MAX_PARALLEL_CHILDREN, Mandate
 from outlast.loop.manifest import Kind
+from outlast.loop.policy import EFFECTS
 from outlast.loop.state import LOOP
 from outlast.loop.transcript import NoSuchTurn, before_turn
 
@@ -62,11 +65,11 @@ def start_run(task: StartRun, idempotency_key: IdempotencyKey = None) -> Reply:
             payload["history"] = task.state.messages
         if task.client_toolsets is not None:
             payload["client_tools"] = [tool.model_dump() for toolset in task.client_toolsets for tool in toolset]
-        kind = kind_named(task.kind)
+        kind = kind_for(task.kind, tenant)
         _check_choices(kind, payload)
         if task.mandate is not None:
             _check_mandate(task.mandate, task.kind, kind)
-        if last := thread_id and runs.last_of_thread(request.engine, tenant, thread_id):
+        if last := thread_id and not task.draws and runs.last_of_thread(request.engine, tenant, thread_id):
             _check_it_can_follow(last, task)
             if not task.state:
                 payload |= _following(last, request.services.transcripts.of(last).closed(last))
@@ -74,19 +77,25 @@ def start_run(task: StartRun, idempotency_key: IdempotencyKey = None) -> Reply:
             if not (kind.has_input_factory or payload.get("history") or payload.get("earlier")):
                 raise Problem(422, "invalid_request", "body.input: this run has nothing else to start from.")
             payload["make_input"] = kind.has_input_factory and not payload.get("history")
-        new = _new_run(task.kind, kind, tenant, thread_id, _narrowing(task), payload)
+        new = new_run(task.kind, kind, tenant, thread_id, _narrowing(task), payload)
         _label(new, task.flow_labels or (), task.state.flow_labels if task.state else (), _labels_of(last or None))
+        if check := task.answer_check:
+            admit_answer_check(check, task.kind)
+            new.data.setdefault("facts", {})["answer_retries"] = check.retries
+            new.payload["scorer"] = check.scorer.model_dump(exclude_none=True)
+        if task.draws:
+            return batch_of(new, kind, EFFECTS, {"draws": task.draws, "concurrency": MAX_PARALLEL_CHILDREN})
         if last:
             new.thread_position, new.source = (last.thread_position or 0) + 1, last.id
         return new
 
-    return _start_once(plan, tenant, idempotency_key, task)
+    return start_once(plan, tenant, idempotency_key, task)
 
 
 @app.endpoint("POST /v1/runs/<run_id>/fork", "caller", wire.Run, status=201)
 def fork_run(run_id: str, fork: ForkRun, idempotency_key: IdempotencyKey = None) -> Reply:
     """Start a new thread from a copy of a run's conversation"""
-    source = request.run(run_id)
+    source = request.conversation(run_id)
 
     def plan() -> NewRun:
         transcript = request.services.transcripts.of(source)
@@ -96,24 +105,25 @@ def fork_run(run_id: str, fork: ForkRun, idempotency_key: IdempotencyKey = None)
         except NoSuchTurn as error:
             raise Problem(422, "no_such_turn", str(error)) from None
         # Trying a fix must not turn a run that could not write into one that can.
-        inherited = {"read_only": True} if transcript.limits.get("read_only") else {}
-        payload |= {"input": fork.input, "earlier": earlier, "stream": fork.stream}
         facts = (source.state or {}).get("facts", {})
+        confined = transcript.limits.get("read_only") or facts.keys() & {"effects", "replay"}
+        inherited = {"read_only": True} if confined else {}
+        payload |= {"input": fork.input, "earlier": earlier, "stream": fork.stream}
         payload |= {name: value for name in ("mandate", "route") if (value := facts.get(name))}
         payload |= {"route": fork.route} if fork.route else {}
         _check_choices(kind := kind_named(source.kind), payload)
         if kind.stores_memory and "memory_scope" in transcript.task:
             payload["memory_scope"] = transcript.task["memory_scope"]
-        new = _new_run(source.kind, kind, source.tenant, fork.thread_id, inherited | _narrowing(fork), payload)
+        new = new_run(source.kind, kind, source.tenant, fork.thread_id, inherited | _narrowing(fork), payload)
         new.data["forked_from"] = {"run_id": source.id, "turn": fork.turn}
         new.source = source.id
         _label(new, _labels_of(source))
         return new
 
-    return _start_once(plan, source.tenant, idempotency_key, fork, run_id)
+    return start_once(plan, source.tenant, idempotency_key, fork, run_id)
 
 
-def _start_once(
+def start_once(
     plan: Callable[[], NewRun], tenant: str | None, idempotency_key: str | None, body: BaseModel, *path: str
 ) -> Reply:
     engine, key, digest, run = request.engine, None, None, None
@@ -159,8 +169,8 @@ def _check_mandate(sent: Json, name: str, kind: Kind) -> None:
 
 
 def _check_it_can_follow(last: Run, task: StartRun) -> None:
-    if last.workflow != LOOP:
-        raise Problem(409, "thread_busy", "This thread is a named agent's. Send the agent a message.")
+    if last.workflow != LOOP or last.purpose != "agent":
+        raise Problem(409, "thread_busy", "This thread is a named agent's or a job's, so no run can follow on it.")
     if task.kind != last.kind:
         raise Problem(422, "other_kind", f"This thread belongs to the agent {last.kind!r}.")
     if task.history:
@@ -186,12 +196,15 @@ def _check_choices(kind: Kind, payload: Json) -> None:
         raise Problem(422, "unknown_skill", f"This agent has no skill named {min(unknown)!r}.")
 
 
-def _new_run(
-    name: str, kind: Kind, tenant: str | None, thread_id: str | None, narrowing: Json, payload: Json
-) -> NewRun:
+def new_run(name: str, kind: Kind, tenant: str | None, thread_id: str | None, narrowing: Json, payload: Json) -> NewRun:
+    active = versions.active(request.engine, name)
+    if active.version:
+        versions.check(request.engine, manifest(), name, active.overlay)
+        payload = payload | {"overlay": active.overlay.parts}
     try:
-        limits = kind.limits.narrowed(narrowing).model_dump(mode="json", exclude_defaults=True)
+        limits = active.overlay.over(kind.limits).narrowed(narrowing).model_dump(mode="json", exclude_defaults=True)
     except Widens as error:
         raise Problem(422, "widens_profile", f"{error}.") from None
-    data = {"limits": limits, "by": request.key.id, "tenant_declared": tenant != request.key.tenant}
+    data: Json = {"limits": limits, "by": request.key.id, "tenant_declared": tenant != request.key.tenant}
+    data |= {"facts": {"profile_version": active.version}} if active.version else {}
     return NewRun(LOOP, name, tenant, data, payload | {"salt": secrets.token_hex(16)}, thread_id)

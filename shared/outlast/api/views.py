@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from outlast import wire
 from outlast.api.paging import fitting
-from outlast.engine import history, waits
+from outlast.engine import history, runs, waits
 from outlast.engine.core import Engine
 from outlast.engine.rows import Run, StoredEvent
 from outlast.engine.workflow import Json
+from outlast.jobs.flow import ADOPTION
 from outlast.loop.approvals import as_approval
 from outlast.loop.state import APPROVAL, RESULT
 from outlast.loop.transcript import reply_text
@@ -22,11 +23,13 @@ _SHOWN = {
     "result_requested": ("tool", "arguments"),
     "wait_answered": ("arguments", "reason"),
     "steered": ("input",),
+    "answer_rejected": ("reason",),
+    "adoption_requested": ("arguments",),
     "delegation_requested": ("input",),
     "turn_failed": ("failure",),
     "tool_failed": ("failure",),
 }
-_INTERNAL = ("digest", "room", "calls", "final", "request", "reply_at", "forecast", "facts", "state")
+_INTERNAL = ("digest", "room", "calls", "final", "request", "reply_at", "forecast", "facts", "state", "children")
 
 
 def summary(run: Run) -> Json:
@@ -38,6 +41,8 @@ def summary(run: Run) -> Json:
         "trace_id": run.trace_id,
         "parent_run_id": run.parent,
         "kind": run.kind,
+        "purpose": run.purpose,
+        "profile_version": facts.get("profile_version"),
         "tenant": run.tenant,
         "status": run.status,
         "stop": run.stop,
@@ -63,9 +68,14 @@ def _delegations(run: Run) -> list[Json]:
     return [record | ({"run_id": f"{run.id}:{record['child']}"} if "child" in record else {}) for record in records]
 
 
+def _rejections(engine: Engine, run: Run) -> list[str]:
+    scores = (runs.find(engine, f"{run.id}:{name}") for name in (run.state or {}).get("facts", {}).get("rejected", ()))
+    return [history.result_of(engine, score)["output"]["reject"] for score in scores if score]
+
+
 def as_it_stands(engine: Engine, run: Run) -> Run:
     """A child that was waiting may have had its answer, which those above it have yet to hear of."""
-    delegating = run.status == "suspended" and (run.state or {}).get("facts", {}).get("batch")
+    delegating = run.status == "suspended" and (run.state or {}).get("facts", {}).keys() & {"batch", "wave"}
     return replace(run, status="running") if delegating and not any(waiting(engine, run).values()) else run
 
 
@@ -75,7 +85,12 @@ def whole(engine: Engine, run: Run) -> wire.Run:
     return wire.Run.model_validate(
         summary(run)
         | waiting(engine, run)
-        | {"output": result.get("output"), "failure": cause, "delegations": _delegations(run)}
+        | {
+            "output": result.get("output"),
+            "failure": cause,
+            "delegations": _delegations(run),
+            "answer_rejections": _rejections(engine, run),
+        }
     )
 
 
@@ -88,7 +103,7 @@ def waiting(engine: Engine, run: Run) -> Json:
     def open_waits(type: str) -> list[waits.Wait]:
         return waits.oldest_open(engine, type, tenant=None, run_id=run.id, after=("", 0), limit=MAX_LISTED_APPROVALS)
 
-    types = {"approvals": APPROVAL, "deferred": RESULT}
+    types = {"approvals": ADOPTION if run.purpose == "refine" else APPROVAL, "deferred": RESULT}
     return {name: [] if run.ended_at else approvals(engine, open_waits(type)) for name, type in types.items()}
 
 
@@ -107,7 +122,9 @@ def event(engine: Engine, run: Run, stored: StoredEvent, cursor: str) -> wire.Ev
     if stored.payload and (shown := _SHOWN.get(stored.type)):
         payload = engine.codec.decode(run.id, stored.payload)
         fields |= {name: payload[name] for name in shown if name in payload}
-    if stored.payload and "reply_at" in stored.data:
+    if stored.type == "answer_accepted":
+        fields["output"] = history.event_at(engine, run.id, fields.pop("answer"))[1]["output"]
+    if stored.payload and "reply_at" in stored.data and "unchecked" not in stored.data:
         fields["text"] = reply_text(stored, engine.codec.decode(run.id, stored.payload))
     own: Json = {"run_id": run.id, "thread_id": run.thread_id, "sequence": stored.sequence, "type": stored.type}
     return wire.Event(**fields | own, at=stored.at, cursor=cursor)

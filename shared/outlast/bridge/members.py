@@ -1,8 +1,10 @@
-"""The models that really send requests, inside an agent, a fallback or a wrapper."""
+"""Look inside an agent or a model: at its prompt, its tools, and the models that really send requests."""
 
 from collections.abc import Iterator
-from typing import Any
+from copy import copy
+from typing import Any, cast
 
+from pydantic_ai import AbstractToolset, FunctionToolset, WrapperToolset
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import ResolveModelId, SelectModel
 from pydantic_ai.models import Model
@@ -32,3 +34,30 @@ def model_selection(agent: AbstractAgent[Any, Any], model: Any) -> dict[str, Any
     if model is None and callable(selected):
         return {"model": agent.model, "capabilities": [*capabilities, SelectModel(selected)]}
     return {"model": model or selected or agent.model, "capabilities": capabilities}
+
+
+def tool_names(agent: AbstractAgent[Any, Any]) -> list[str] | None:
+    """None if some are only known at run time."""
+    leaves: list[AbstractToolset[Any]] = []
+    for toolset in agent.toolsets:
+        toolset.apply(leaves.append)
+    functions = [leaf for leaf in leaves if isinstance(leaf, FunctionToolset)]
+    renamed = any(isinstance(toolset, WrapperToolset) for toolset in agent.toolsets)
+    return None if renamed or leaves != functions else sorted(name for leaf in functions for name in leaf.tools)
+
+
+def prompt_of(agent: Any) -> str:
+    """The parts that are plain text."""
+    parts = [
+        *getattr(agent, "_system_prompts", ()),
+        *(each.instruction for each in getattr(agent, "_instructions", ())),
+    ]
+    return "\n\n".join(part for part in parts if isinstance(part, str))
+
+
+def without_prompt(agent: AbstractAgent[Any, Any]) -> AbstractAgent[Any, Any]:
+    """What its capabilities and toolsets add is kept."""
+    bare: Any = copy(agent)
+    bare._instructions, bare._system_prompts = [], ()
+    bare._system_prompt_functions, bare._system_prompt_dynamic_functions = [], {}
+    return cast(AbstractAgent[Any, Any], bare)

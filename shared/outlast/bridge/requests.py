@@ -33,6 +33,7 @@ def stop(reason: str) -> Halt:
 class RequestGate(Gate):
     warm: WarmMessages = field(default_factory=WarmMessages)
     temperature: float | None = None
+    seed: int | None = None
     max_output_tokens: int | None = None
     max_request_bytes: int = 0
     thread_key: str = ""
@@ -56,6 +57,9 @@ class RequestGate(Gate):
         effective = {**(model.settings or {}), **settings}
         if self.temperature is not None and "temperature" not in effective:
             settings["temperature"] = self.temperature
+        takes_a_seed = all("seed" not in member.unsupported_settings for member in members(model))
+        if self.seed is not None and takes_a_seed and "seed" not in effective:
+            settings["seed"] = self.seed
         if cap := self.max_output_tokens:
             own = settings.get("max_tokens") or (model.settings or {}).get("max_tokens")
             settings["max_tokens"] = min(cap, own or cap)

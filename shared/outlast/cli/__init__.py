@@ -4,7 +4,21 @@ import sys
 
 import typer
 
-from outlast.cli import agents, approvals, init, keys, local, memory, meshes, recall, runs, spend, tenants
+from outlast.cli import (
+    agents,
+    approvals,
+    improving,
+    init,
+    keys,
+    kinds,
+    local,
+    memory,
+    meshes,
+    recall,
+    runs,
+    spend,
+    tenants,
+)
 from outlast.cli.output import say
 from outlast.connection import ApiError
 from outlast.local.errors import LocalError
@@ -26,6 +40,13 @@ app.add_typer(agents.app, name="agents")
 app.add_typer(agents.schedules, name="schedules")
 app.add_typer(memory.app, name="memory")
 app.add_typer(meshes.app, name="meshes")
+app.command()(improving.sample)
+app.command("eval")(improving.evaluate)
+app.command()(improving.probe)
+app.command()(improving.refine)
+app.add_typer(kinds.profile, name="profile")
+app.add_typer(kinds.policy_commands("sampling"), name="sampling-policy")
+app.add_typer(kinds.policy_commands("refine"), name="refine-policy")
 app.command()(recall.recall)
 app.add_typer(keys.app, name="keys")
 app.command()(spend.usage)

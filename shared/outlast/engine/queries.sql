@@ -13,14 +13,17 @@ INSERT INTO outlast.migrations (name) VALUES (%(name)s)
 
 -- name: insert_run
 INSERT INTO outlast.runs
-    (id, workflow, kind, tenant, thread_id, thread_position, source, version, request_key, request_digest)
-VALUES (%(run_id)s, %(workflow)s, %(kind)s, %(tenant)s, %(thread_id)s, %(thread_position)s, %(source)s, %(version)s,
-        %(request_key)s, %(request_digest)s)
+    (id, workflow, kind, purpose, tenant, thread_id, thread_position, source, version, request_key, request_digest)
+VALUES (%(run_id)s, %(workflow)s, %(kind)s, %(purpose)s, %(tenant)s, %(thread_id)s, %(thread_position)s, %(source)s,
+        %(version)s, %(request_key)s, %(request_digest)s)
 ON CONFLICT DO NOTHING RETURNING id
 
 -- name: keep_run
 -- Holds off its deletion.
 SELECT id FROM outlast.runs WHERE id = %(run_id)s FOR KEY SHARE
+
+-- name: insert_evidence
+INSERT INTO outlast.evidence (source, run_id) SELECT unnest(%(evidence)s::text[]), %(run_id)s
 
 -- name: insert_key
 INSERT INTO outlast.data_keys (owner, wrapped, master) VALUES (%(owner)s, %(wrapped)s, %(master)s)
@@ -60,6 +63,7 @@ SELECT r.* FROM outlast.runs r
 WHERE workflow = %(workflow)s
   AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
   AND (%(kind)s::text IS NULL OR kind = %(kind)s)
+  AND (%(purpose)s::text IS NULL OR purpose = %(purpose)s)
   AND (%(thread_id)s::text IS NULL OR thread_id = %(thread_id)s)
   AND (%(status)s::text IS NULL OR status = %(status)s)
   AND (%(before)s::bigint IS NULL OR number < %(before)s)
@@ -145,6 +149,10 @@ RETURNING name
 
 -- name: held_task
 SELECT name FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s
+
+-- name: hold_task
+-- Holds off whatever would take it away.
+SELECT name FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s FOR SHARE
 
 -- name: add_preview
 INSERT INTO outlast.previews (run_id, task, place, payload)

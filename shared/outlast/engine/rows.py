@@ -26,6 +26,7 @@ class Run(_Table):
     id: str
     workflow: str
     kind: str
+    purpose: str
     tenant: str | None
     thread_id: str
     thread_position: int | None

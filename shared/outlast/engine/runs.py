@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from outlast.engine import previews
@@ -29,7 +29,9 @@ class NewRun:
     payload: Json = field(default_factory=dict)
     thread_id: str | None = None
     thread_position: int = 0
+    purpose: str = "agent"
     source: str | None = None  # the run that its payload was copied from
+    evidence: Sequence[str] = ()  # the runs that it is erased with
 
 
 def new_id(prefix: str) -> str:
@@ -75,12 +77,15 @@ def insert(
     request_digest: bytes | None = None,
 ) -> bool:
     """The row alone, with no event yet. False if another run has its request key or its place on the thread."""
-    if new.source and not session.one(SQL["keep_run"], run_id=new.source):
-        raise Erased(new.source)
+    for source in filter(None, (new.source, *new.evidence)):
+        if not session.one(SQL["keep_run"], run_id=source):
+            raise Erased(source)
     row = vars(new) | {"run_id": run_id, "thread_id": new.thread_id or new_id("thread"), "version": FORMAT_VERSION}
     inserted = session.one(SQL["insert_run"], **row, request_key=request_key, request_digest=request_digest)
     if inserted and key:
         session.all(SQL["insert_key"], **key)
+    if inserted and new.evidence:
+        session.all(SQL["insert_evidence"], run_id=run_id, evidence=[*new.evidence])
     return bool(inserted)
 
 
@@ -106,12 +111,13 @@ def newest(
     *,
     tenant: str | None = None,
     kind: str | None = None,
+    purpose: str | None = None,
     status: str | None = None,
     thread_id: str | None = None,
     before: int | None = None,
 ) -> list[Run]:
     filters = {"tenant": tenant, "kind": kind, "status": status, "thread_id": thread_id, "before": before}
-    rows = engine.database.all(SQL["newest_runs"], workflow=workflow, limit=limit, **filters)
+    rows = engine.database.all(SQL["newest_runs"], workflow=workflow, limit=limit, purpose=purpose, **filters)
     return [Run.of(row) for row in rows]
 
 

@@ -64,6 +64,7 @@ class StartChild:
     workflow: str
     data: Json
     kind: str | None = None  # this run's
+    purpose: str | None = None  # this run's
     detached: bool = False
 
 

@@ -93,7 +93,9 @@ class Deployment:
         migrate.handle(self._engine.database, self._manifest, self.api_key)
         follow_manifest(self._engine, self._manifest)  # as the next sweep would
 
-    def crash_next(self, step: Literal["setup", "model", "tool", "notify", "deliver", "episode", "ask_peer"]) -> None:
+    def crash_next(
+        self, step: Literal["setup", "model", "tool", "notify", "deliver", "episode", "ask_peer", "plan", "rejection"]
+    ) -> None:
         """Lose the worker in the next such step, after its work is done and before that is recorded."""
         self._crashes.append(step)
 

@@ -98,7 +98,7 @@ def make_call(step: Step) -> list[Outcome]:
             )
         ]
 
-    parts = fit(result.parts, 0 if step.answer else harness.tool_output_limit, harness.max_result_bytes)
+    parts = fit(result.parts, harness.tool_output_limit * step.cuts_results, harness.max_result_bytes)
     data = {
         "position": position,
         "tool": call.tool if call.fingerprint else None,  # a name that the model made up is its text

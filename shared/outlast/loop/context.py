@@ -15,6 +15,7 @@ class RunInfo:
     session: str | None
     context: dict[str, Any]
     agent: str | None = None  # `<kind>/<name>`, in a named agent's runs
+    draw: int | None = None  # which of a batch of draws it belongs to
 
 
 @dataclass(frozen=True, kw_only=True)

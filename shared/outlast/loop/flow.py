@@ -233,6 +233,7 @@ _TRANSITIONS: dict[str, Callable[[State, Event], Step]] = {
     "bound_reached": lambda state, event: (state, [End("stopped", event.data["stop"], event.sequence)]),
     "tool_completed": _tool_completed,
     "tool_failed": _fail,
+    "call_unanswered": lambda state, event: _finish(state, event.data["position"], "unanswered"),
     "task_abandoned": _task_abandoned,
     "approval_requested": _approval_requested,
     "result_requested": _result_requested,

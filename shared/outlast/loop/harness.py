@@ -19,8 +19,11 @@ from outlast.loop.mandate import KIND_PATTERN, DurablePeer
 from outlast.loop.manifest import Manifest
 from outlast.loop.policy import Policy, Rules
 from outlast.loop.preset import Preset, build_agent
-from outlast.loop.profile import Price, Profile, ProfileArguments, publish
+from outlast.loop.profile import Price, Profile, ProfileArguments, Refiners, publish
 from outlast.loop.tools import labels_of
+from outlast.scorers import ExactMatch, JsonSchema, Judge, Scorer
+
+MAX_SCORE_SECONDS = 13 * 60
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Harness:
         tool_timeout: float | timedelta = timedelta(minutes=9),
         policy_timeout: float | timedelta = timedelta(minutes=1),
         hook_timeout: float | timedelta = 30,
+        score_timeout: float | timedelta = MAX_SCORE_SECONDS,
+        refine: Mapping[str, Any] | None = None,
         consolidation: Mapping[str, Any] | None = None,
         on_live: Callable[[RunInfo, dict[str, Any]], object] | None = None,
         prices: Mapping[str, Mapping[str, float]] | None = None,
@@ -60,6 +65,14 @@ class Harness:
         self.tool_timeout = _seconds("tool_timeout", tool_timeout)
         self.policy_timeout = _seconds("policy_timeout", policy_timeout)
         self.hook_timeout = _seconds("hook_timeout", hook_timeout)
+        self.score_timeout = _seconds("score_timeout", score_timeout)
+        if self.score_timeout > MAX_SCORE_SECONDS:
+            raise ValueError("`score_timeout` is 13 minutes at most.")
+        self.refine = Refiners.model_validate(refine or {})
+        self._scorers: dict[str, tuple[Scorer, bool]] = {
+            "exact_match": (ExactMatch(), False),
+            "json_schema": (JsonSchema(), False),
+        }
         self._consolidation = Consolidation.model_validate(consolidation or {})
         self._schedules: dict[str, Schedule] = {}
         self._peers: dict[str, DurablePeer] = {}
@@ -108,6 +121,12 @@ class Harness:
         self._definitions[kind].profile.limits.narrowed(schedule.bounds)
         self._schedules[name] = schedule
 
+    def scorer(self, id: str, scorer: Scorer, *, judge: bool = False) -> None:
+        """A later one of an id wins. A function of your own that calls `attempt.ask` is a `judge`."""
+        if not (re.fullmatch(KIND_PATTERN, id) and callable(scorer)):
+            raise ValueError(f"A scorer is a function, with an id of 1 to 64 of a-z, 0-9, _ and -; not {id!r}.")
+        self._scorers[id] = scorer, judge or isinstance(scorer, Judge)
+
     def peer(
         self,
         name: str,
@@ -147,12 +166,23 @@ def definition_of(harness: Harness, kind: str) -> Definition | None:
 
 
 def manifest_of(harness: Harness) -> Manifest:
-    kinds = {name: publish(d.profile, d.input_factory) for name, d in harness._definitions.items()}
-    return Manifest(kinds=kinds, schedules=harness._schedules, consolidation=harness._consolidation)
+    kinds = {name: publish(d.agent, d.profile, d.input_factory) for name, d in harness._definitions.items()}
+    scorers = {id: is_judge for id, (_, is_judge) in harness._scorers.items()}
+    return Manifest(
+        routes=[*harness.models],
+        scorers=scorers,
+        kinds=kinds,
+        schedules=harness._schedules,
+        consolidation=harness._consolidation,
+    )
 
 
 def durable_peer_of(harness: Harness, name: str) -> DurablePeer | None:
     return harness._peers.get(name)
+
+
+def scorer_of(harness: Harness, id: str) -> Scorer | None:
+    return harness._scorers[id][0] if id in harness._scorers else None
 
 
 def schedule_of(harness: Harness, name: str) -> Schedule | None:

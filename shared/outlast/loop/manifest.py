@@ -22,6 +22,13 @@ class Kind(BaseModel):
     mandate: Mandate | None
     mesh: str | None
     parallel_children: int
+    tenant: str | None
+    route: str | None
+    tools: list[str] | None  # None if some are only known at run time
+    prompt_can_change: bool
+
+    def is_for(self, tenant: str | None) -> bool:
+        return self.tenant in (None, tenant)
 
     @property
     def stores_memory(self) -> bool:
@@ -32,6 +39,8 @@ class Manifest(BaseModel):
     kinds: dict[str, Kind]
     schedules: dict[str, Schedule]
     consolidation: Consolidation
+    routes: list[str]
+    scorers: dict[str, bool]  # whether each is a judge
 
     @property
     def meshes(self) -> dict[str, list[str]]:

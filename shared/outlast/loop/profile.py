@@ -5,17 +5,18 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, TypeAlias, TypedDict
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
-from pydantic_ai import UsageLimits
+from pydantic_ai import Agent, UsageLimits
+from pydantic_ai.agent import AbstractAgent
 
+from outlast.bridge.members import tool_names
 from outlast.loop.heartbeat import ProfileHeartbeat
 from outlast.loop.lasting import Episodes, Followups, Memory, Sandbox, Workspace
 from outlast.loop.limits import Bounds, Count, Limits, Options, Positive, Seconds
-from outlast.loop.mandate import KIND_PATTERN, FlowRules, Label, Mandate, Name, ParallelChildren, PeerBounds, Recheck
+from outlast.loop.mandate import FlowRules, Label, Mandate, Name, ParallelChildren, PeerBounds, Recheck
 from outlast.loop.manifest import Kind
-
-MAX_SKILL_BYTES = 32 * 1024
+from outlast.loop.skill import Skills
 
 # `True` is the feature with its defaults.
 Switch = BeforeValidator(lambda value: {} if value is True else None if value is False else value)
@@ -60,17 +61,16 @@ class Price(Options):
     cache_write: Rate | None = None
 
 
-class Skill(Options):
-    name: str = Field(pattern=KIND_PATTERN)
-    summary: str = Field(pattern=r"^[^\p{Cc}\p{Zl}\p{Zp}]{1,200}$")
-    body: str
+class Refiners(Options):
+    """The routes of a refine run's stages. A proposer or composer with none uses the agent's own model."""
 
-    @field_validator("body")
-    @classmethod
-    def _fits(cls, body: str) -> str:
-        if len(body.encode()) > MAX_SKILL_BYTES:
-            raise ValueError(f"a skill's body is {MAX_SKILL_BYTES:,} bytes at most")
-        return body
+    proposer: Label | None = None
+    composer: Label | None = None
+    selector: Label | None = None
+    templates: dict[Literal["INV", "DOM", "compose", "select"], str] = {}  # noqa: RUF012
+
+    def route_of(self, role: str) -> str | None:
+        return {"compose": self.composer or self.proposer, "select": self.selector}.get(role, self.proposer)
 
 
 class ModelCharacteristics(Options):
@@ -87,7 +87,7 @@ class Profile(Bounds):
     session_header: bool = True
     prompt_cache_key: bool = True
     guidance: dict[str, str] = {}  # noqa: RUF012
-    skills: tuple[Skill, ...] = Field((), max_length=32)
+    skills: Skills = ()
     model_characteristics: ModelCharacteristics = ModelCharacteristics()
     cold_start_filter: Annotated[ColdStartFilter | None, Switch] = ColdStartFilter()
     model_recovery: Annotated[ModelRecovery | None, Switch] = None
@@ -110,6 +110,7 @@ class Profile(Bounds):
     recheck: Recheck = "each_call"
     route: Label | None = None
     mesh: Name | None = None
+    tenant: str | None = Field(None, pattern=r"^[A-Za-z0-9._:@+-]{1,128}$")
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -127,13 +128,6 @@ class Profile(Bounds):
     def limits(self) -> Limits:
         attempts = {"model_attempts": self.model_recovery.max_attempts} if self.model_recovery else {}
         return Limits.model_validate({name: getattr(self, name) for name in Bounds.model_fields} | attempts)
-
-    @field_validator("skills")
-    @classmethod
-    def _named_once(cls, skills: tuple[Skill, ...]) -> tuple[Skill, ...]:
-        if len({skill.name for skill in skills}) < len(skills):
-            raise ValueError("two skills have the same name")
-        return skills
 
 
 class ProfileArguments(TypedDict, total=False):
@@ -180,6 +174,7 @@ class ProfileArguments(TypedDict, total=False):
     recheck: Recheck
     route: str | None
     mesh: str | None
+    tenant: str | None
 
 
 def may_consolidate(profile: Profile) -> bool:
@@ -191,7 +186,7 @@ def may_consolidate(profile: Profile) -> bool:
     )
 
 
-def publish(profile: Profile, input_factory: Callable[..., Any] | None) -> Kind:
+def publish(agent: AbstractAgent[Any, Any], profile: Profile, input_factory: Callable[..., Any] | None) -> Kind:
     return Kind(
         limits=profile.limits,
         allow_system=profile.allow_system,
@@ -205,5 +200,9 @@ def publish(profile: Profile, input_factory: Callable[..., Any] | None) -> Kind:
         episodes=profile.episodes if may_consolidate(profile) else None,
         mandate=profile.mandate,
         mesh=profile.mesh,
+        tenant=profile.tenant,
+        route=profile.route,
+        tools=tool_names(agent),
+        prompt_can_change=isinstance(agent, Agent),
         parallel_children=profile.parallel_children,
     )

@@ -65,6 +65,8 @@ class Round:
                 call.error = ("failed", payload["failure"]["message"])
             case "task_abandoned":
                 call.error = ("interrupted", "The worker was lost during this call. Its outcome is unknown.")
+            case "call_unanswered":
+                call.error = ("denied", "Not run: nobody answers a probe.")
             case "call_interrupted":
                 call.error = ("interrupted", "The call was cancelled by an interrupt. Its outcome is unknown.")
             case "repeat_noticed":
@@ -77,10 +79,10 @@ class Round:
 
     def parts(self, ended_as: str | None = None) -> list[Json]:
         """Results in call order, then the content that tools sent along, as Pydantic AI orders them."""
-        parts = [part for call in self.calls for part in self._parts_of(call, ended_as)]
+        parts = [part for call in self.calls for part in self.parts_of(call, ended_as)]
         return sorted(parts, key=lambda part: part["part_kind"] not in _ATTACHED)
 
-    def _parts_of(self, call: CallRecord, ended_as: str | None) -> list[Json]:
+    def parts_of(self, call: CallRecord, ended_as: str | None) -> list[Json]:
         if call.result:
             first, *rest = call.result["parts"]
         else:

@@ -21,7 +21,7 @@ def prepare(step: Step) -> list[Outcome]:
     setup = Setup(step.state.limits)
     if "salt" not in step.transcript.task:
         setup.task["salt"] = secrets.token_hex(16)
-    for add_to in step.setups:
+    for add_to in (*step.setups, *step.last_setups):
         add_to(step, setup)
     data = {"limits": setup.limits.model_dump(mode="json", exclude_defaults=True)}
     said = [Outcome("steered", {"id": id, "by": "outlast"}, {"input": text}) for id, text in setup.said.items()]

@@ -4,7 +4,7 @@ from pydantic_ai import Tool
 from pydantic_ai.exceptions import ToolFailed
 
 from outlast.engine.worker import Outcome
-from outlast.loop.profile import Skill
+from outlast.loop.skill import Skill
 from outlast.loop.step import CURRENT_STEP, Proceed, Step
 
 

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from outlast.loop.limits import Limits
 
 LOOP = "loop"  # the workflow's name
+OF_AN_AGENT = ("agent", "draw", "probe", "replay")  # the purposes of the runs in which the user's agent speaks
 # The room kept in a request for each call's error result, should its real one not fit.
 PLACEHOLDER_BYTES = 400
 # What a wait is for. Its signal begins with this too.
@@ -58,6 +59,11 @@ class State:
     @property
     def out_of_tokens(self) -> bool:
         return self.limits.max_total_tokens is not None and self.tokens > self.limits.max_total_tokens
+
+    @property
+    def budgets(self) -> list[list[int | None]]:
+        """Its own tokens and cost, and then those of each run above it."""
+        return [[self.limits.budget_tokens, self.limits.budget_usd_micros], *self.facts.get("budgets_above", ())]
 
     def noting(self, **facts: object) -> "State":
         return replace(self, facts=self.facts | facts)

@@ -52,7 +52,7 @@ class Setup:
 
     limits: Limits
     task: Json = field(default_factory=dict)  # over the run's own
-    said: dict[str, str] = field(default_factory=dict)  # user messages to add to the conversation, by id
+    said: dict[str, object] = field(default_factory=dict)  # user messages to add to the conversation, by id
 
 
 @dataclass
@@ -67,6 +67,7 @@ class Step:
     revoked: Future[None]  # set when the task is no longer ours
     transcripts: Transcripts  # of other runs
     setups: list[Callable[["Step", Setup], None]] = field(default_factory=list)
+    last_setups: list[Callable[["Step", Setup], None]] = field(default_factory=list)
     own_calls: list[Json] = field(default_factory=list)  # that the model must see although the conversation is cut
     notes_are_fixed: bool = False
     only_tool: str | None = None  # set during a turn that may call nothing else, and cannot answer
@@ -78,7 +79,10 @@ class Step:
     model: Any = None  # in place of the agent's
     judges: list[Judge] = field(default_factory=list)  # after the policy, in a turn and again before a tool's body
     requested: Sequence[RequestedCall] = ()  # by the turn
-    answer: Json | None = None  # a `result` or an `error` for the call, already cut to size, in place of running it
+    answer: Json | None = None  # a `result` or an `error` for the call, in place of running it
+    cuts_results: bool = True  # at `tool_output_limit`
+    prompt: list[str] = field(default_factory=list)  # straight after the agent's own instructions
+    for_a_child: Json = field(default_factory=dict)  # over its task
     new_labels: set[str] = field(default_factory=set)
     outbound: Callable[[str], Json | None] = lambda tool: None  # the mandate for a call to send along
 
@@ -142,7 +146,7 @@ class Step:
             deps=self.deps,
             history=task.get("history", ()),
             earlier=task.get("earlier", ()),
-            instructions=[task["system"]] if task.get("system") else [],
+            instructions=[*self.prompt, *filter(None, [task.get("system")])],
             metadata=deepcopy(task.get("metadata")),
             usage_limits=UsageLimits(**vars(self.state.limits.usage_limits)),
             toolbox=toolbox,
@@ -230,7 +234,12 @@ Feature: TypeAlias = Callable[[Step, Proceed], list[Outcome]]
 def info_of(run: Run, task: Json) -> RunInfo:
     context = json.loads(json.dumps(task.get("context", {})))  # a copy: the task outlives the step
     return RunInfo(
-        run_id=run.id, tenant=run.tenant, session=task.get("session"), context=context, agent=task.get("agent")
+        run_id=run.id,
+        tenant=run.tenant,
+        session=task.get("session"),
+        context=context,
+        agent=task.get("agent"),
+        draw=task.get("draw"),
     )
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from pydantic_ai import RunUsage
-from pydantic_ai.exceptions import AgentRunError
+from pydantic_ai.exceptions import AgentRunError, ModelHTTPError
 
 from outlast.bridge.errors import retry_after
 from outlast.bridge.importing import InvalidTask
@@ -40,7 +40,7 @@ def take_turn(step: Step) -> list[Outcome]:
     harness, task, transcript, recovery = step.harness, step.claim.task, step.transcript, step.profile.model_recovery
     if transcript.task.get("make_input"):
         step.setups.append(make_input)
-    if step.setups and not step.state.prepared:
+    if (step.setups or step.last_setups) and not step.state.prepared:
         return _prepare(step)
     live = LiveText(_shower(step), step.state.turns, _attempt(step)) if transcript.task.get("stream") else None
     model_step = ModelStep(
@@ -72,7 +72,7 @@ def take_turn(step: Step) -> list[Outcome]:
     except Halt as halt:
         return [Outcome(halt.type, halt.data | {"usage": counted(model_step.spent)})]
     except Exception as error:
-        outcomes = [_failed(step, error, model_step.spent)]
+        outcomes = [failed_turn(step, error, model_step.spent)]
         if kept := model_step.broken_off:
             entry = transcript.entry(kept.keep, kept.messages) | {"carry": kept.carry, "calls": []}
             outcomes.insert(
@@ -91,7 +91,7 @@ def _prepare(step: Step) -> list[Outcome]:
         return [failure("turn_failed", "corrupt_history", error)]
     except HookFailed as failed:
         assert isinstance(failed.__cause__, Exception)
-        return [_failed(step, failed.__cause__, RunUsage())]
+        return [failed_turn(step, failed.__cause__, RunUsage())]
 
 
 def _attempt(step: Step) -> int:
@@ -119,6 +119,7 @@ def _gate(step: Step, live: LiveText | None) -> RequestGate:
     return (partial(StreamingGate, on_text=live.add if live else lambda _: None) if streams else RequestGate)(
         warm=step.warm,
         temperature=step.harness.temperature,
+        seed=step.info.draw,
         max_output_tokens=limits.max_output_tokens,
         max_request_bytes=limits.max_request_bytes,
         thread_key=hashlib.sha256(f"{run.tenant or ''} {run.thread_id}".encode()).hexdigest()[:32],
@@ -135,11 +136,13 @@ def _round_results(step: Step) -> RoundResults:
     return RoundResults(round.parts(), [result["effects"] for result in results], output)
 
 
-def _failed(step: Step, error: Exception, spent: RunUsage) -> Outcome:
+def failed_turn(step: Step, error: Exception, spent: RunUsage) -> Outcome:
     log_error("a turn failed", error, run_id=step.info.run_id)
     if isinstance(error, Overran):
         error = TimeoutError(f"the turn took longer than `model_timeout` ({step.harness.model_timeout:g} s)")
-    data: Json = {"usage": counted(spent)}
+    data: Json = {"usage": counted(spent)} | (
+        {"status": error.status_code} if isinstance(error, ModelHTTPError) else {}
+    )
     if (asked := retry_after(error)) is not None:
         recovery, attempt = step.profile.model_recovery, _attempt(step)
         if recovery:

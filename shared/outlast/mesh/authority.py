@@ -63,8 +63,12 @@ def _read_the_task(step: Step, setup: Setup) -> None:
 
 def task_for_a_child(step: Step, input: str) -> Json:
     task = step.transcript.task
-    inherited = {name: task[name] for name in ("session", "context", "agent", "stream") if name in task}
-    return inherited | {"input": input, "kinds_above": [*task.get("kinds_above", ()), step.claim.run.kind]}
+    inherited = {name: task[name] for name in ("session", "context", "agent", "stream", "draw") if name in task}
+    return (
+        inherited
+        | step.for_a_child
+        | {"input": input, "kinds_above": [*task.get("kinds_above", ()), step.claim.run.kind]}
+    )
 
 
 def keep_to_the_mandate(step: Step, proceed: Proceed) -> list[Outcome]:
@@ -111,7 +115,8 @@ def _fix_the_mandate(step: Step, setup: Setup) -> None:
 def _look_up(step: Step, name: str) -> Json | None:
     if peer := durable_peer_of(step.harness, name):
         return peer.model_dump()
-    if not (definition := definition_of(step.harness, name)):
+    definition = definition_of(step.harness, name)
+    if not definition or definition.profile.tenant not in (None, step.claim.run.tenant):
         return None
     theirs, edge = definition.profile, step.profile.peer_bounds.get(name)
     return {

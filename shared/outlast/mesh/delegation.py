@@ -52,7 +52,7 @@ def _defer(**arguments: object) -> None:
 
 
 def offer_delegation(step: Step, proceed: Proceed) -> list[Outcome]:
-    if "peers" not in step.state.facts:
+    if "peers" not in step.transcript.task:
         return proceed()
     step.opening.toolbox.reserved.add(NAME)
     if peers := step.transcript.task["peers"]:
@@ -139,7 +139,10 @@ def _give_the_result(step: Step, proceed: Proceed, record: Json) -> list[Outcome
         if "child" not in record:
             result["error"] = _ERRORS.get(stop or "", "The agent has been erased." if whole is None else None)
         step.answer = {"result": result}
+    step.cuts_results = False
     outcomes = proceed()
+    if "child" in record and not step.state.calls[step.claim.task.input["position"]].lane:
+        outcomes[0].data["lone_child"] = f"{step.claim.run.id}:{record['child']}"
     if truncated:
         outcomes[0].data["truncated_answer_to"] = record["request"]
     return outcomes

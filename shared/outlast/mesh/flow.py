@@ -141,15 +141,16 @@ def _interrupt_requested(state: State, event: Event) -> Step:
 
 
 def _finish_batch(state: State) -> Step:
-    batch, commands = _batch(state), list[Command]()
-    if any(each["status"] in ("asked", *_GOING) for each in batch):
+    """A call that asked only once the others had started is left for the next batch."""
+    batch, commands = [each for each in _batch(state) if each["status"] != "asked"], list[Command]()
+    if any(each["status"] in _GOING for each in batch):
         return state, []
     for each in batch:
         record = _record(state, each)
         state = with_call(_merged(state, each, record, alone=not batch[1:]), each["position"], interruptible=False)
         input = {"position": each["position"], "delegation": record}
         commands.append(StartActivity(f"after:{each['request']}", "tool", "tool", TOOL_ATTEMPTS, input))
-    return state.noting(batch=[]), commands
+    return state.noting(batch=[each for each in _batch(state) if each not in batch]), commands
 
 
 def _record(state: State, each: Json) -> Json:

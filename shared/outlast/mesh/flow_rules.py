@@ -20,6 +20,7 @@ def apply_flow_rules(step: Step, proceed: Proceed) -> list[Outcome]:
         {"labels": [*rule.labels], "action": rule.action, "once": (rule.recheck or profile.recheck) == "until_approved"}
         for rule in profile.flow_rules
     ]
+    own += step.transcript.task.get("flow_rules", [])  # of an agent that asked it
     if (rules := [*known, *(rule for rule in own if rule not in known)]) != known:
         step.facts["flow_rules"] = rules
     # With no rules here, labels still count for whoever gets the answer.
@@ -34,7 +35,10 @@ def apply_flow_rules(step: Step, proceed: Proceed) -> list[Outcome]:
         step.facts |= {"brought": []} if facts.get("brought") else {}
         for call, decided in zip(calls, judge.decided, strict=False):
             call.setdefault("facts", {}).update(decided)
-            step.new_labels |= {*decided["labels"]} if call["status"] == "ready" else set()
+            if call["status"] == "ready":
+                step.new_labels |= {*decided["labels"]}
+            if call["status"] == "ready" and decided["releases"]:  # in an evaluation, by a recorded approval
+                step.facts["released"] = sorted({*(step.fact("released") or ()), *decided["releases"]})
     return outcomes
 
 

@@ -6,6 +6,7 @@ from outlast.loop.mandate import Mandate
 from outlast.loop.state import State
 
 _FROM_THE_PARENT = ("max_output_tokens", "max_request_bytes", "loop_guard", "approval_timeout", "unattended")
+_INHERITED = ("mesh", "flow_rules", "effects", "draw", "probe", "replay")
 
 
 def mandate_of(state: State) -> Mandate:
@@ -38,6 +39,7 @@ def refusal(state: State, name: str | None, siblings: int) -> str | None:
         "fan_out_exhausted": mandate.max_delegations <= siblings,
         "model_forbidden": inline and not mandate.allows_model(peer.get("route") or state.facts.get("route")),
         "budget_exhausted": inline and left is not None and left <= siblings,
+        "peer_unavailable": not inline and bool(state.facts.keys() & {"effects", "replay"}),  # it could not be confined
     }
     return next((verdict for verdict, holds in causes.items() if holds), None)
 
@@ -50,12 +52,11 @@ def start_of_child(state: State, asked: Json, tokens: int | None, delegations: i
     inherited = Limits.model_validate(peer["limits"] | {name: getattr(state.limits, name) for name in _FROM_THE_PARENT})
     wanted = {**peer["limits"], "read_only": mandate.read_only}
     limits = inherited.at_most(wanted).at_most(peer["edge"]).at_most({"max_total_tokens": tokens})
-    budget = [state.limits.budget_tokens, state.limits.budget_usd_micros]
-    given = {name: facts[name] for name in ("mesh", "flow_rules") if name in facts} | {
+    given = {name: facts[name] for name in _INHERITED if name in facts} | {
         "mandate": mandate.stored(),
         "route": peer.get("route") or facts.get("route"),
         "delegated": asked["request"],
-        "budgets_above": [budget, *facts.get("budgets_above", [])],
+        "budgets_above": state.budgets,
         "released": facts.get("released", []) if alone else [],
     }
     labels = labels_at(state, asked["position"])

@@ -25,6 +25,7 @@ def ask_peer(site: Worksite, claim: Claim) -> list[Outcome]:
     id = f"peer:{hashlib.sha256(f'{run.id} {request}'.encode()).hexdigest()[:32]}"
     mandate = mandate_of(state).outbound(name, claim.task.input["labels"])
     task = {"input": history.event_at(engine, run.id, request)[1]["input"], "mandate": mandate.stored()}
+    task["flow_rules"] = state.facts.get("flow_rules", [])
 
     def receive(locked: LockedChange) -> str | None:
         session, peer = locked.session, locked.run.id

@@ -66,6 +66,7 @@ class _Cache:
         ]
         request = [
             self.options.namespace,
+            self.step.info.draw,
             "shared" if shared else [run.tenant, self.step.transcript.tenant_declared],
             [exchange.model.model_id, exchange.model.base_url],
             without_hints(exchange.merged_settings),

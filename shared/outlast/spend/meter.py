@@ -121,12 +121,10 @@ class Meter:
         return {name: value for name, value in need.items() if value is not None}
 
     def _run_budgets(self) -> list[Json]:
-        """Its own, and those of each run above it."""
         state, run_id = self._step.state, self._step.claim.run.id
-        own = [state.limits.budget_tokens, state.limits.budget_usd_micros]
         return [
             {"run_id": run_id.rsplit(":", up)[0], "tokens": tokens, "cost": cost}
-            for up, (tokens, cost) in enumerate([own, *state.facts.get("budgets_above", ())])
+            for up, (tokens, cost) in enumerate(state.budgets)
             if (tokens, cost) != (None, None)
         ]
 

@@ -65,3 +65,8 @@ DELETE FROM outlast.answers WHERE key = ANY (ARRAY(
     SELECT key FROM outlast.answers WHERE expires_at < outlast.now() ORDER BY expires_at
     LIMIT %(limit)s FOR UPDATE SKIP LOCKED
 ))
+
+-- name: spent_in_trees
+SELECT count(*) AS requests, coalesce(sum(input_tokens), 0)::bigint AS input_tokens,
+       coalesce(sum(output_tokens), 0)::bigint AS output_tokens, sum(cost)::bigint AS cost_usd_micros
+FROM unnest(%(tops)s::text[]) AS top JOIN outlast.ledger ON outlast.in_tree(run_id, top)

@@ -50,6 +50,8 @@ class RunSummary(BaseModel):
         description="Who delegated to it; for a named agent's op, the agent's `incarnation`."
     )
     kind: str
+    purpose: str = Field(description="`agent` for an ordinary run. More may be added.")
+    profile_version: str | None = Field(description="Of the overlay that was active when it began.")
     tenant: str | None
     status: Status
     stop: str | None = Field(description="Why it ended. More reasons may be added.")
@@ -86,6 +88,7 @@ class Delegation(BaseModel):
 
 class Run(RunSummary):
     delegations: list[Delegation] = Field(description="In its whole tree, in order of ending.")
+    answer_rejections: list[str] = Field(description="The answer check's reasons.")
     output: Any
     failure: Failure | None
     approvals: list[Approval]

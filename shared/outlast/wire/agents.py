@@ -19,6 +19,7 @@ class AgentSummary(BaseModel):
     kind: str
     tenant: str | None
     mesh: str | None
+    profile_version: str | None = Field(description="Of the overlay that its last op ran under.")
     status: AgentStatus
     run_id: str | None = Field(description="Of the op in flight.")
     held: int = Field(description="Messages that wait their turn.")

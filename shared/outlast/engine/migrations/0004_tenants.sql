@@ -134,6 +134,7 @@ BEGIN
         WHERE id = erasure;
         -- So that a copy of a copy is still found from the original.
         UPDATE outlast.runs SET source = coalesce(run.source, nullif(owner_id, run.id)) WHERE source = run.id;
+        PERFORM outlast.withdraw_questions(run) WHERE erasure IS NOT NULL AND run.workflow <> 'delivery';
         DELETE FROM outlast.runs WHERE id = run.id;
         DELETE FROM outlast.data_keys WHERE owner = run.id;
         IF run.id = owner_id OR EXISTS (SELECT FROM outlast.runs WHERE id = owner_id) THEN
@@ -147,6 +148,7 @@ BEGIN
         deleted := deleted + 1 + outlast.delete_runs(ARRAY(
             SELECT id FROM outlast.runs
             WHERE id > run.id || ':' AND id < run.id || ';' AND (run.workflow <> 'agent' OR ended_at IS NULL)
+            UNION ALL SELECT run_id FROM outlast.evidence WHERE source = run.id AND erasure IS NOT NULL
         ), erasure);
     END LOOP;
     RETURN deleted;

@@ -12,6 +12,7 @@ CREATE TABLE outlast.agents (
     status         text NOT NULL DEFAULT 'idle',
     next_wake_at   timestamptz,
     profile_timing text COLLATE "C" NOT NULL DEFAULT 'null',  -- as the agent last heard it
+    profile_version text,
     passing        boolean NOT NULL DEFAULT false,
     last_pass_at   timestamptz,
     pause_reason   bytea,
@@ -28,10 +29,12 @@ DECLARE
     new record;
 BEGIN
     SELECT * INTO new FROM json_to_record(what)
-    AS (run_id text COLLATE "C", status text, wake_at float8, profile_timing text, passing boolean, keep text[]);
+    AS (run_id text COLLATE "C", status text, wake_at float8, profile_timing text, passing boolean, keep text[],
+        profile_version text);
     UPDATE outlast.agents
     SET status = new.status, next_wake_at = to_timestamp(new.wake_at), profile_timing = new.profile_timing,
-        passing = new.passing, last_pass_at = CASE WHEN new.passing AND NOT passing THEN outlast.now() ELSE last_pass_at END
+        profile_version = new.profile_version, passing = new.passing,
+        last_pass_at = CASE WHEN new.passing AND NOT passing THEN outlast.now() ELSE last_pass_at END
     WHERE run_id = new.run_id;
     -- From now on, retention may take them.
     UPDATE outlast.runs SET retained = false
@@ -65,6 +68,15 @@ BEGIN
     UPDATE outlast.inbox SET payload = NULL, asker = NULL, op = (SELECT id FROM outlast.runs WHERE id = done.run_id || ':' || done.op)
     WHERE run_id = done.run_id AND id = ANY (done.ids);
 END $$;
+
+-- For a run that is being erased: what it asked of peers is not handled, and those that asked it wait no longer.
+CREATE FUNCTION outlast.withdraw_questions(run outlast.runs) RETURNS void LANGUAGE sql AS $$
+    SELECT outlast.finish_messages(json_build_object('run_id', run_id, 'ids', ARRAY[id]))
+    FROM outlast.inbox WHERE asker = run.id;
+    SELECT outlast.reach_others(run.id, run.version, NULL, json_agg(json_build_object(
+        'run_id', asker, 'name', 'mail:' || run.id || ':erased', 'input', '{"type": "peer_refused", "data": {}}'::json
+    )), false) FROM outlast.inbox WHERE run_id = run.id AND asker IS NOT NULL HAVING count(*) > 0;
+$$;
 
 -- One scope's entries, under a data key of its own. A reset deletes the row, so its id tells one life from the next.
 CREATE TABLE outlast.memories (

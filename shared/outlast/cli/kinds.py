@@ -1,0 +1,133 @@
+"""`outlast profile`, `outlast sampling-policy` and `outlast refine-policy`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from outlast.cli.output import AsJson, inline, json_object, say_json, say_one, say_table
+from outlast.client import Client
+from outlast.improving import Which
+from outlast.wire.kinds import Policy, Profile
+
+OverlayFile = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The overlay, as JSON.")]
+Settings = Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="As in auto_adopt.parts='[\"skills\"]'.")]
+
+profile = typer.Typer(
+    help="List, compare, activate and roll back a kind's overlays.", no_args_is_help=True, rich_markup_mode=None
+)
+
+
+@profile.command("list")
+def list_versions(kind: str, as_json: AsJson = False) -> None:
+    """List a kind's overlays."""
+    say_table(
+        Client().versions(kind),
+        as_json,
+        "VERSION STATE AT AUTHOR",
+        lambda v: (
+            v.version,
+            "active" if v.active else v.awaiting_run_id and f"awaiting_approval ({v.held_for})",
+            v.at,
+            v.author,
+        ),
+    )
+
+
+@profile.command()
+def show(kind: str, version: str, as_json: AsJson = False) -> None:
+    """Show an overlay."""
+    found = Client().version(kind, version)
+    say_json(found if as_json else found.overlay)
+
+
+@profile.command()
+def store(kind: str, file: OverlayFile, as_json: AsJson = False) -> None:
+    """Store an overlay, inactive."""
+    stored = Client().store_overlay(kind, json_object(file.read_bytes()))
+    say_one(stored, as_json, f"Stored as {stored.version}.")
+
+
+@profile.command()
+def diff(kind: str, before: str, after: str, as_json: AsJson = False) -> None:
+    """Show the parts that differ. `none` is the bare profile."""
+    found = Client().diff_versions(kind, _version(before), _version(after))
+    lines = [f"{part}\n- {inline(change['from'])}\n+ {inline(change['to'])}" for part, change in found.changes.items()]
+    say_one(found, as_json, "\n".join(lines) or "They are the same.")
+
+
+@profile.command()
+def activate(
+    kind: str,
+    version: str,
+    expected: Annotated[str | None, typer.Option(help="The version that you take to be active, or `none`.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a version the active one."""
+    client = Client()
+    _say_active(
+        client.activate(kind, version, expected_active=_version(expected) if expected else client.profile(kind).active),
+        as_json,
+    )
+
+
+@profile.command()
+def rollback(kind: str, as_json: AsJson = False) -> None:
+    """Go back to what was active before."""
+    _say_active(Client().rollback(kind), as_json)
+
+
+def _version(name: str) -> str | None:
+    return None if name == "none" else name
+
+
+def _say_active(moved: Profile, as_json: bool) -> None:
+    say_one(moved, as_json, f"Active: {moved.active or 'the bare profile'}.")
+
+
+def policy_commands(which: Which) -> typer.Typer:
+    app = typer.Typer(help=f"Show and change a kind's {which} policy.", no_args_is_help=True, rich_markup_mode=None)
+
+    def say(found: Policy, as_json: bool) -> None:
+        say_json(found if as_json else found.policy)
+
+    @app.command()
+    def show(kind: str, as_json: AsJson = False) -> None:
+        """Show the policy."""
+        say(Client().policy(kind, which), as_json)
+
+    @app.command("set", help="Replace the whole policy." if which == "sampling" else "Change the keys that are given.")
+    def set_policy(kind: str, settings: Settings, as_json: AsJson = False) -> None:
+        say(Client().set_policy(kind, which, **_nested(settings)), as_json)
+
+    @app.command()
+    def reset(kind: str, as_json: AsJson = False) -> None:
+        """Go back to the defaults."""
+        say(Client().reset_policy(kind, which), as_json)
+
+    @app.command()
+    def history(kind: str, as_json: AsJson = False) -> None:
+        """Show who changed what, newest first."""
+        say_table(
+            Client().policy(kind, which).history,
+            as_json,
+            "AT BY CHANGES",
+            lambda e: (e.at, e.by, inline(e.details["changes"])),
+        )
+
+    return app
+
+
+def _nested(settings: list[str]) -> dict[str, Any]:
+    policy: dict[str, Any] = {}
+    for setting in settings:
+        key, equals, text = setting.partition("=")
+        group, _, name = key.rpartition(".")
+        if not equals or not isinstance(target := policy.setdefault(group, {}) if group else policy, dict):
+            raise typer.BadParameter(f"{setting!r} is not KEY=VALUE, or its key is given twice")
+        try:
+            target[name] = json.loads(text)
+        except ValueError:
+            target[name] = text
+    return policy

@@ -1,0 +1,1 @@
+"""Better agents: overlays in a run, evaluation on recorded runs, probes, and refinement."""

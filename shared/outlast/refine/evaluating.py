@@ -1,0 +1,92 @@
+"""The evaluate job: rerun a source under each candidate, score the ends, and report where they part ways."""
+
+import hashlib
+import json
+
+from outlast.engine.worker import Outcome
+from outlast.engine.workflow import Json
+from outlast.jobs.planning import WIDEST_WAVE, Job, ended
+from outlast.kinds.overlay import Overlay
+from outlast.loop.limits import Limits
+from outlast.refine import diffs, evidence
+from outlast.refine.recording import Recording, load
+from outlast.sampling.draws import verdict_of
+
+
+def digest_of(candidate: Json) -> str:
+    """An overlay alone keeps its own."""
+    if candidate.keys() == {"overlay"}:
+        return Overlay.model_validate(candidate["overlay"]).digest
+    return hashlib.sha256(json.dumps(candidate, sort_keys=True).encode()).hexdigest()
+
+
+def start_again(job: Job, letter: str, source: Recording, candidate: Json, facts: Json, task: Json) -> str:
+    overlay = Overlay.model_validate(candidate["overlay"]) if "overlay" in candidate else None
+    route = candidate.get("models", {}).get(source.run.kind) or candidate.get("model")
+    its_facts, its_task, limits = source.start_again(overlay, route)
+    job.shared = source.start_again(None)[1]
+    return job.start(letter, its_facts | facts, limits, {"overlay": its_task.get("overlay"), **task}, source.labels)
+
+
+def start_evaluation(job: Job, source: Recording, candidate: Json) -> str:
+    task = {"replay": source.run.id, "models": candidate.get("models", {})}
+    task |= {"max_turns": job.task["max_turns"]} if job.task.get("max_turns") else {}
+    return start_again(job, "e", source, candidate, {"replay": True}, task)
+
+
+def report_on(job: Job, source: Recording, evaluation: Recording) -> Json:
+    counts = diffs.replay_counts(job.engine, evaluation)
+    return {
+        "stop": evaluation.stop,
+        "output": evaluation.result.get("output"),
+        "error": evaluation.result.get("failure", {}).get("message"),
+        "turn_cap_reached": evaluation.stop == "turn_cap_reached",
+        "replayed": counts["replayed"],
+        "stubbed": counts["stubbed"],
+        **diffs.diff(job.engine, source, evaluation),
+    }
+
+
+def plan_evaluation(job: Job) -> Outcome:
+    task, progress = job.task, job.progress
+    source = load(job.engine, task["source"])
+    names, scores = progress.setdefault("evaluations", []), progress.setdefault("scores", {})
+    names += [start_evaluation(job, source, each) for each in task["candidates"][len(names) :][:WIDEST_WAVE]]
+    if wave := job.wave():
+        return wave
+    if task.get("scorer"):
+        ends = {"recorded": source.run} | {name: job.child(name) for name in names}
+        due = [side for side, run in ends.items() if side not in scores and run.status in ("completed", "stopped")]
+        for side in due[: 1 if due[:1] == ["recorded"] else WIDEST_WAVE]:
+            scores[side] = job.start("c", {"score": {"of": ends[side].id}}, Limits(max_request_bytes=0))
+    return job.wave() or ended(_report(job, source))
+
+
+def _report(job: Job, source: Recording) -> Json:
+    task, names = job.task, job.progress["evaluations"]
+    recordings = [load(job.engine, f"{job.run.id}:{name}") for name in names]
+    evaluations = [
+        report_on(job, source, recording) | {"digest": digest_of(candidate)} | job.spent(name) | _verdicts(job, name)
+        for name, candidate, recording in zip(names, task["candidates"], recordings, strict=True)
+    ]
+    if task.get("seed") is None:
+        between = diffs.diff(job.engine, *recordings) if len(recordings) == 2 else None
+        return {"source": source.run.id, "evaluations": evaluations, "diff": between}
+    ids = [evidence.pool_id(task["seed"], source.run.id, each["digest"]) for each in evaluations]
+    models = [*job.site.harness.models, *(name for each in (source, *recordings) for name in each.model_names)]
+    veil = evidence.Veil(models, (each["digest"] for each in evaluations), "[redacted]")
+    by_id = sorted(zip(ids, evaluations, strict=True), key=lambda pair: pair[0])
+    pool = {id: evidence.anonymous(each, veil) for id, each in by_id}
+    return {"pool": pool, "text": evidence.pool_text(pool), "key": {id: each["digest"] for id, each in by_id}}
+
+
+def _verdicts(job: Job, name: str) -> Json:
+    scores = {side: job.progress["scores"].get(key) for side, key in (("recorded", "recorded"), ("candidate", name))}
+    found: Json = {"recorded_verdict": None, "candidate_verdict": None, "scorer_error": None, "scorer_usage": None}
+    for side, score in scores.items():
+        verdict, trouble = verdict_of(job, score) if score else (None, None)
+        if trouble and verdict:
+            found["scorer_error"] = found["scorer_error"] or {"side": side, "message": verdict["reject"]}
+        else:
+            found[f"{side}_verdict"] = verdict
+    return found | ({"scorer_usage": job.spent(*filter(None, scores.values()))} if any(scores.values()) else {})
