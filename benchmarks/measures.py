@@ -73,7 +73,7 @@ def resume(system, sql):
 
 
 def watch_the_bridge():
-    """Returns the seconds spent inside it so far, and the time outside it at each model step. Both are kept up to date."""
+    """Returns two lists that it fills: the seconds inside it, and the time outside it at each model step."""
     inside, marks = [0.0], []
 
     def timed(step):

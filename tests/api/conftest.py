@@ -47,5 +47,8 @@ def snapshot(sql):
         "audit",
         "memories",
         "firings",
+        "policies",
+        "kinds",
+        "overlays",
     )
     return lambda: [sql(f"SELECT row::text FROM outlast.{table} row ORDER BY 1") for table in tables]

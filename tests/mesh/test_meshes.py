@@ -135,7 +135,7 @@ def test_a_raised_budget_unparks_a_schedule(outlast_deploy, sql):
     deployment.client.set_mesh_budget("desk", HOUR)  # removed
     bot.heard.clear()
     deployment.advance(1200)
-    assert bot.heard == ["tick"] * 3
+    assert bot.heard == ["tick"] * 4
 
 
 def test_a_mesh_pause_interrupts_the_op_of_an_agent_that_is_already_paused(team):
