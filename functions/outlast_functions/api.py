@@ -11,6 +11,10 @@ from outlast_functions import runtime, telemetry
 
 
 def handle(services: Services, event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
+    if event["rawPath"].split("/")[1:2] == ["console"]:
+        from outlast.console import site  # the API's own cold start does not wait for it
+
+        return site.serve(services, event, context)
     return app.serve(services, event, context)
 
 

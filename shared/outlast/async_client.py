@@ -77,6 +77,7 @@ class AsyncClient:
     policy, set_policy, reset_policy = _call(Client.policy), _call(Client.set_policy), _call(Client.reset_policy)
     versions, version, store_overlay = _iterate(Client.versions), _call(Client.version), _call(Client.store_overlay)
     diff_versions, activate, rollback = _call(Client.diff_versions), _call(Client.activate), _call(Client.rollback)
+    inbox = _iterate(Client.inbox)
     events, stream = _iterate(Client.events), _iterate(Client.stream)
 
     async def close(self) -> None:

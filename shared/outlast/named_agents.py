@@ -21,6 +21,7 @@ from outlast.wire.agents import (
     Receipt,
     Schedule,
     Urgency,
+    Waiting,
 )
 
 
@@ -37,6 +38,10 @@ class NamedAgents(Connection):
         """Which run took a message."""
         path = f"{_path(agent_id)}/inbox/{quote(id, safe='')}"
         return Receipt(**self._request("GET", path, params=given(tenant=tenant)))
+
+    def inbox(self, agent_id: str, *, tenant: str | None = None) -> Iterator[Waiting]:
+        """The message in flight, and those that are held."""
+        return (Waiting(**message) for message in self._pages(_path(agent_id) + "/inbox", tenant=tenant))
 
     def control(
         self,

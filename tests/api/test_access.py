@@ -55,6 +55,8 @@ ROUTES = {
     "POST /v1/meshes/{mesh}/resume": ("operator", None),
     "GET /v1/meshes": (OPERATOR_OF_ALL, None),
     "PUT /v1/meshes/{mesh}/budget": (OPERATOR_OF_ALL, {"per": "day", "tokens": 10**9}),
+    "GET /v1/keys/self": ("reader", None),
+    "GET /v1/agents/{kind}/{name}/inbox": ("reader", None),
     "GET /v1/kinds": ("reader", None),
     "POST /v1/samples": ("caller", {"kind": "support", "input": "hi", "strategy": "best_of_n", "draws": 1}),
     "POST /v1/evaluations": ("operator", {"run_id": SOURCE, "candidates": [{}]}),

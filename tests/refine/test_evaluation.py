@@ -5,24 +5,10 @@ from pydantic_ai import ModelRetry, ToolCallPart
 
 from outlast import ApiError, Harness, Rules
 from tests.agents.bot import AGENT, Bot, book, fail, ops, remember, tell
-from tests.mesh.team import ask, labelled, outcomes, peers
+from tests.mesh.team import ask, outcomes, peers
 from tests.scripted import call, run, stored_results
 
 REFUND = call("refund", "r", amount=1)
-
-
-@pytest.fixture
-def lab(outlast_deploy):
-    """`bot` is the agents' own model, and each of `routes` is a bot too."""
-
-    def lab(bot, scorer=None, profile=None, **routes):
-        harness = Harness(models={name: each.agent().model for name, each in routes.items()})
-        harness.add(labelled(bot.agent()), **profile or {})
-        harness.add(labelled(bot.agent("helper")))
-        harness.scorer("mine", scorer or fail)
-        return outlast_deploy(harness)
-
-    return lab
 
 
 def evaluate(deployment, source, *candidates, **settings):

@@ -15,7 +15,7 @@ from outlast.api import agent_views, views
 from outlast.api.admission import admit, kind_for, kind_named, manifest
 from outlast.api.agent_views import agent_at
 from outlast.api.bodies import SendControl, SendMessage
-from outlast.api.paging import Limit, Name, Position, Time, Wait, in_utc, poll
+from outlast.api.paging import Last, Limit, Name, Position, Time, Wait, fitting, in_utc, poll
 from outlast.api.problems import Problem, Reply, reply
 from outlast.api.resolver import app, request
 from outlast.engine.runs import new_id
@@ -108,11 +108,32 @@ def get_agent(kind: str, name: str, tenant: Name = None, wait: Wait = 0, after: 
 
 
 @app.endpoint("GET /v1/agents/<kind>/<name>/messages", "reader", MessagePage)
-def list_agent_messages(kind: str, name: str, tenant: Name = None, cursor: Position = 0, limit: Limit = 500) -> Reply:
+def list_agent_messages(
+    kind: str, name: str, tenant: Name = None, cursor: Position = 0, limit: Limit = 500, last: Last = None
+) -> Reply:
     """Read the conversation that an agent's next op will start from"""
     found, profile = agent_views.transcript_holding(agent_at(kind, name, tenant), "transcript"), kind_named(kind)
     messages = window_of(*found, profile.window, profile.limits.max_request_bytes) if found else []
-    return reply(views.message_page(messages, cursor, limit))
+    return reply(views.message_page(messages, cursor, limit, last))
+
+
+@app.endpoint("GET /v1/agents/<kind>/<name>/inbox", "reader", wire.InboxPage)
+def list_inbox(kind: str, name: str, tenant: Name = None, cursor: Position = 0, limit: Limit = 50) -> Reply:
+    """List the message in flight and those that are held, in the order in which they will run"""
+    agent, engine = agent_at(kind, name, tenant), request.engine
+    op = agent.state.op
+    in_flight = [op.message] if op and op.message and op.stage in ("running", "suspended") else []
+    ids = [*in_flight, *(message.id for message in agent.state.held)][cursor:]
+
+    def read(id: str) -> wire.Waiting:
+        row = engine.database.one(SQL["read_message"], run_id=agent.id, id=id)
+        input = engine.codec.decode(agent.id, row["payload"])["input"] if row and row["payload"] else None
+        return wire.Waiting(
+            agent_id=agent.address, id=id, run_id=agent.op_id if op and op.message == id else None, input=input
+        )
+
+    page = fitting(map(read, ids[:limit]))
+    return reply(wire.InboxPage(inbox=page, next_cursor=str(cursor + len(page)) if ids[len(page) :] else None))
 
 
 @app.endpoint("GET /v1/agents/<kind>/<name>/inbox/<id>", "reader", wire.Receipt)

@@ -44,23 +44,27 @@ def list_events(
 @app.endpoint("POST /v1/runs/<run_id>/links", "reader", wire.EventsLink, status=201)
 def make_events_link(run_id: str) -> Reply:
     """Make a link to a run's events for a browser's EventSource, which cannot send a key"""
-    expires = (_now() + LINK_LIFE).replace(microsecond=0)
+    expires = (now() + LINK_LIFE).replace(microsecond=0)
     href = f"/v1/links/{run_id}?token={_token(request.run(run_id), int(expires.timestamp()))}"
     return reply(wire.EventsLink(href=href, expires_at=expires), 201)
 
 
 @app.endpoint("GET /v1/links/<run_id>", None, None)
 def stream_by_link(
-    run_id: str, token: Annotated[str, Query()] = "", wait: Wait = 0, last_event_id: LastEventId = None
+    run_id: str,
+    token: Annotated[str, Query()] = "",
+    after: Position = 0,
+    wait: Wait = 0,
+    last_event_id: LastEventId = None,
 ) -> Reply:
     """A run's events and live text, as server-sent events"""
     run, expires = runs.find(request.engine, run_id), token.partition(".")[0]
     well_formed = token.isascii() and expires.isdigit() and len(expires) < 12
     if not (run and well_formed and hmac.compare_digest(token, _token(run, int(expires)))):
         raise Problem(403, "invalid_link", "This link is not valid: its token does not belong to this run.")
-    if int(expires) <= _now().timestamp():
+    if int(expires) <= now().timestamp():
         raise Problem(410, "link_expired", "This link has expired.")
-    stream = _as_stream(run_id, last_event_id or "0.0.0.0", wait)
+    stream = _as_stream(run_id, last_event_id or f"{after}.0.0.0", wait)
     stream.headers["Access-Control-Allow-Origin"] = "*"  # the token is all that lets anyone in
     return stream
 
@@ -69,9 +73,9 @@ def _token(run: Run, expires: int) -> str:
     return f"{expires}.{request.engine.codec.digest(f'events {run.id} {expires}').hex()}"
 
 
-def _now() -> datetime:
-    now: datetime = request.engine.database.all(SQL["now"])[0]["now"]
-    return now
+def now() -> datetime:
+    time: datetime = request.engine.database.all(SQL["now"])[0]["now"]
+    return time
 
 
 def _as_stream(run_id: str, cursor: str, wait: float) -> Reply:

@@ -53,7 +53,12 @@ def start_evaluation(wanted: StartEvaluation, idempotency_key: IdempotencyKey = 
             task["candidates"]
         ):
             raise Problem(422, "identical_candidates", "Two of the pool's candidates are the same.")
-        return _job("evaluate", [run], task | {"source": run.id}, {})
+        return _job(
+            "evaluate",
+            [run],
+            task | {"source": run.id, "base": versions.active(request.engine, run.kind).overlay.parts},
+            {},
+        )
 
     return start_once(plan, run.tenant, idempotency_key, wanted)
 
@@ -64,14 +69,15 @@ def start_probe(wanted: StartProbe, idempotency_key: IdempotencyKey = None) -> R
     run = _source(wanted.run_id)
 
     def plan() -> NewRun:
-        kind_named(run.kind)
+        kind = kind_named(run.kind)
         versions.check(request.engine, manifest(), run.kind, wanted.overlay)
         allowed = RefinePolicy.read(request.engine.database, run.kind)[0].probe_effects
         if wider := {*(wanted.effects or ())} - {*allowed}:
             raise Problem(422, "widens_policy", f"The refine policy's `probe_effects` leave out `{min(wider)}`.")
         source = recording.load(request.engine, run.id)
-        facts, task, limits = source.start_again(wanted.overlay)
-        facts |= {"probe": run.id, "effects": allowed if wanted.effects is None else wanted.effects}
+        confined = {"probe": run.id, "effects": allowed if wanted.effects is None else wanted.effects}
+        facts, limits = source.start_again(wanted.overlay, kind.limits, confined)
+        task = source.task_again | {"overlay": wanted.overlay.parts}
         data = _started(run.tenant, limits.model_dump(mode="json", exclude_defaults=True), facts)
         return NewRun(
             LOOP,
@@ -132,9 +138,7 @@ def _check_candidate(candidate: Candidate, source: recording.Recording, wanted: 
     routes = manifest().routes
     if unknown := {*filter(None, [candidate.model]), *(candidate.models or {}).values()} - {DEFAULT_MODEL, *routes}:
         raise Problem(422, "unknown_model", f"There is no model named {min(unknown)!r}.")
-    as_it_ran = kind_named(source.run.kind).model_copy(
-        update={"limits": source.limits, "route": source.facts.get("route")}
-    )
+    as_it_ran = kind_named(source.run.kind).model_copy(update={"limits": source.limits, "route": source.route})
     if candidate.overlay:
         candidate.overlay.check(as_it_ran, routes, wanted.ceilings)
 

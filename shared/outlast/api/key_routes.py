@@ -26,6 +26,12 @@ def list_keys(cursor: Name = None, limit: Limit = 50) -> Reply:
     return reply(wire.KeyPage(keys=found[:limit], next_cursor=found[limit - 1].id if len(found) > limit else None))
 
 
+@app.endpoint("GET /v1/keys/self", "reader", wire.Key)
+def get_own_key() -> Reply:
+    """Learn this key's role and tenant"""
+    return reply(request.key)
+
+
 @app.endpoint("DELETE /v1/keys/<key_id>", "operator", wire.Key)
 def revoke_key(key_id: str) -> Reply:
     """Revoke a key"""

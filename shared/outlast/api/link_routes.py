@@ -4,17 +4,21 @@ import hmac
 from typing import Annotated
 from urllib.parse import parse_qsl
 
+from aws_lambda_powertools.event_handler import Response
 from aws_lambda_powertools.event_handler.openapi.params import Query
 from pydantic import ValidationError
 
-from outlast import wire
+from outlast import pages, wire
 from outlast.api.bodies import MAX_SIGNAL_BYTES, Signal, parse_json, read_body
 from outlast.api.decisions import decide, why_closed
-from outlast.api.link_page import approval_page, notice_page
+from outlast.api.event_routes import now
 from outlast.api.problems import Problem, Reply, invalid, reply
 from outlast.api.resolver import app, request
 from outlast.engine import waits
 from outlast.engine.workflow import Json
+from outlast.loop.approvals import as_approval
+
+MESSAGES_BEFORE = 8  # that an approver is shown
 
 Token = Annotated[str, Query()]
 
@@ -27,10 +31,12 @@ def show_link(run_id: str, signal: str, token: Token = "") -> Reply:
     except Problem as problem:
         if not _from_browser():
             raise
-        return notice_page(problem.detail, problem.status)
+        return _notice(problem.detail, problem.status)
     if wait.closed_as:
-        return notice_page(f"Nothing is left to do: {why_closed(request.engine, wait)}.")
-    return approval_page(wait, question, token)
+        return _notice(f"Nothing is left to do: {why_closed(request.engine, wait)}.")
+    messages = request.services.transcripts.get(run_id)[1].so_far[-MESSAGES_BEFORE:]
+    action = f"./{signal}/form?token={token}"
+    return _page("link", 200, call=as_approval(wait, question), messages=messages, action=action, now=now())
 
 
 @app.endpoint("POST /v1/links/<run_id>/<signal>", None, wire.Decided, max_body=MAX_SIGNAL_BYTES)
@@ -49,8 +55,8 @@ def decide_by_form(run_id: str, signal: str, token: Token = "") -> Reply:
         decided = decide(request.engine, wait, _decision(form), by="link")
     except Problem as problem:
         advice = " Go back to correct it." if problem.status in (400, 422) else ""
-        return notice_page(problem.detail + advice, problem.status)
-    return notice_page(f"Your decision is recorded: {decided.decision}.")
+        return _notice(problem.detail + advice, problem.status)
+    return _notice(f"Your decision is recorded: {decided.decision}.")
 
 
 def _decision(form: dict[str, str]) -> Signal:
@@ -75,3 +81,12 @@ def _open_link(run_id: str, signal: str, token: str) -> tuple[waits.Wait, Json]:
 
 def _from_browser() -> bool:
     return "text/html" in request.event.headers.get("accept", "")
+
+
+def _notice(text: str, status: int = 200) -> Reply:
+    return _page("notice", status, title="Approval", text=text)
+
+
+def _page(template: str, status: int, **values: object) -> Reply:
+    html, headers = pages.render(template, **values)
+    return Response(status, body=html, headers=headers)

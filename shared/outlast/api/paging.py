@@ -22,6 +22,9 @@ Limit = Annotated[int, Query(ge=1, le=500)]
 Wait = Annotated[
     float, Query(ge=0, allow_inf_nan=False, description=f"Seconds; more than {MAX_WAIT_SECONDS} counts as that.")
 ]
+Last = Annotated[
+    int | None, Query(ge=1, le=500, description="In place of a page: this many from the end, if they fit.")
+]
 Position = Annotated[int, Query(ge=0, le=999_999_999)]
 Offset = Annotated[int, Query(ge=0, le=2**62)]
 Time = Annotated[

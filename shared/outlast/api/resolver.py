@@ -186,23 +186,27 @@ def require_role(key: Key, needed: Role) -> None:
         raise Problem(403, "role_too_low", f"This needs the role `{needed}`; the key has `{key.role}`.")
 
 
-def _as_problem(error: Exception) -> Response[str]:
+def as_problem(error: Exception) -> Problem:
     if isinstance(error, Problem):
-        return error.response()
+        return error
     if isinstance(error, RequestValidationError):
-        return invalid(error.errors()).response()
+        return invalid(error.errors())
     if isinstance(error, NoSuchRun | Erased):
-        return Problem(404, "run_not_found", f"The run {error} has just been erased.").response()
+        return Problem(404, "run_not_found", f"The run {error} has just been erased.")
     if isinstance(error, Refused):
-        return Problem(422, "invalid_overlay", f"The overlay is refused: {error}.").response()
+        return Problem(422, "invalid_overlay", f"The overlay is refused: {error}.")
     if isinstance(error, Unreadable):
-        return Problem(409, "policy_unreadable", str(error)).response()
+        return Problem(409, "policy_unreadable", str(error))
     if isinstance(error, NotFoundError):
-        return Problem(404, "no_such_route", "No route has this method and path. See /v1/openapi.json.").response()
+        return Problem(404, "no_such_route", "No route has this method and path. See /v1/openapi.json.")
     log_error("a request failed", error)
     if isinstance(error, psycopg.OperationalError):
-        return Problem(503, "database_unavailable", "The database cannot be reached. Try again.").response()
-    return Problem(500, "internal_error", f"{type(error).__name__}. The api function's log says where.").response()
+        return Problem(503, "database_unavailable", "The database cannot be reached. Try again.")
+    return Problem(500, "internal_error", f"{type(error).__name__}. The api function's log says where.")
+
+
+def _as_problem(error: Exception) -> Response[str]:
+    return as_problem(error).response()
 
 
 app = Resolver()

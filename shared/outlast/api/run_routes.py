@@ -8,7 +8,7 @@ from pydantic_core import to_json
 from outlast import wire
 from outlast.api import views
 from outlast.api.bodies import MAX_BODY_BYTES, Steer
-from outlast.api.paging import Limit, Name, Offset, Position, Wait, poll
+from outlast.api.paging import Last, Limit, Name, Offset, Position, Wait, poll
 from outlast.api.problems import Problem, Reply, reply
 from outlast.api.resolver import app, request
 from outlast.engine import runs
@@ -52,7 +52,7 @@ def get_run(run_id: str, wait: Wait = 0) -> Reply:
 
 @app.endpoint("GET /v1/runs/<run_id>/messages", "reader", wire.MessagePage)
 def list_messages(
-    run_id: str, new: Annotated[bool, Query()] = False, cursor: Position = 0, limit: Limit = 500
+    run_id: str, new: Annotated[bool, Query()] = False, cursor: Position = 0, limit: Limit = 500, last: Last = None
 ) -> Reply:
     """Read a run's conversation, in Pydantic AI's JSON"""
     run = request.run(run_id)
@@ -61,7 +61,7 @@ def list_messages(
     if new:
         earlier = len(transcript.task.get("earlier", ()))
         messages = messages[next((i for i, m in enumerate(messages) if m.get("run_id") == run.id), earlier) :]
-    return reply(views.message_page(messages, cursor, limit))
+    return reply(views.message_page(messages, cursor, limit, last))
 
 
 @app.endpoint("GET /v1/runs/<run_id>/state", "reader", wire.RunState)

@@ -106,15 +106,15 @@ def fork_run(run_id: str, fork: ForkRun, idempotency_key: IdempotencyKey = None)
             raise Problem(422, "no_such_turn", str(error)) from None
         # Trying a fix must not turn a run that could not write into one that can.
         facts = (source.state or {}).get("facts", {})
-        confined = transcript.limits.get("read_only") or facts.keys() & {"effects", "replay"}
-        inherited = {"read_only": True} if confined else {}
+        narrowing = ({"read_only": True} if transcript.limits.get("read_only") else {}) | _narrowing(fork)
+        narrowing |= {"read_only": True} if facts.keys() & {"effects", "replay"} else {}
         payload |= {"input": fork.input, "earlier": earlier, "stream": fork.stream}
         payload |= {name: value for name in ("mandate", "route") if (value := facts.get(name))}
         payload |= {"route": fork.route} if fork.route else {}
         _check_choices(kind := kind_named(source.kind), payload)
         if kind.stores_memory and "memory_scope" in transcript.task:
             payload["memory_scope"] = transcript.task["memory_scope"]
-        new = new_run(source.kind, kind, source.tenant, fork.thread_id, inherited | _narrowing(fork), payload)
+        new = new_run(source.kind, kind, source.tenant, fork.thread_id, narrowing, payload)
         new.data["forked_from"] = {"run_id": source.id, "turn": fork.turn}
         new.source = source.id
         _label(new, _labels_of(source))

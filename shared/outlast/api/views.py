@@ -57,6 +57,7 @@ def summary(run: Run) -> Json:
         "tool_calls": state.get("tool_calls", 0),
         "followup_dropped": bool(facts.get("booking") and run.ended_at and run.status != "completed"),
         "workspace": facts.get("workspace"),
+        "last_sequence": run.sequence,
         "stalled": run.stalled_at is not None,
         "created_at": run.created_at,
         "ended_at": run.ended_at,
@@ -107,7 +108,9 @@ def waiting(engine: Engine, run: Run) -> Json:
     return {name: [] if run.ended_at else approvals(engine, open_waits(type)) for name, type in types.items()}
 
 
-def message_page(messages: list[Json], cursor: int, limit: int) -> wire.MessagePage:
+def message_page(messages: list[Json], cursor: int, limit: int, last: int | None) -> wire.MessagePage:
+    if last:
+        return wire.MessagePage(messages=fitting(messages[: -last - 1 : -1])[::-1], next_cursor=None)
     page = fitting(messages[cursor : cursor + limit])
     end = cursor + len(page)
     return wire.MessagePage(messages=page, next_cursor=str(end) if end < len(messages) else None)

@@ -58,6 +58,17 @@ def describe(agent_id: AgentId, tenant: str | None = None, as_json: AsJson = Fal
 
 
 @app.command()
+def inbox(agent_id: AgentId, tenant: str | None = None, as_json: AsJson = False) -> None:
+    """List the message in flight, and those that are held."""
+    say_table(
+        Client().inbox(agent_id, tenant=tenant),
+        as_json,
+        "ID RUN INPUT",
+        lambda m: (m.id, m.run_id, inline(m.input)[:200]),
+    )
+
+
+@app.command()
 def send(
     agent_id: AgentId,
     input: str,

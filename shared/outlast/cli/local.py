@@ -43,7 +43,8 @@ def dev(
             endpoint_url=endpoint_url,
             environment=environment,
         ) as stack:
-            say(f"Outlast is running {app}. Ctrl-C stops it. In another terminal:\n")
+            say(f"Outlast is running {app}, with its console at {stack.url}/console")
+            say("Ctrl-C stops it. In another terminal:\n")
             say(f"  export OUTLAST_URL={stack.url}")
             if not given_key:
                 say(f"  export OUTLAST_API_KEY={stack.api_key}")

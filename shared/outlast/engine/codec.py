@@ -45,32 +45,32 @@ class Codec:
         """A blob is written at once, so it exists before anything refers to it."""
         # Half a surrogate pair is not text: no provider or JSON reader would take it back.
         text = json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-        data = self._seal(place, zlib.compress(text))
+        data = self.seal(place, zlib.compress(text))
         return data if inline or len(data) <= INLINE_LIMIT else _IN_BLOB + self._put(place, data).encode()
 
     def decode(self, place: str, data: bytes) -> Any:
         self.keyring.of(owner_of(place))  # what was erased is not corrupt
         if data.startswith(_IN_BLOB):
             data = self._fetch(data[1:].decode(errors="replace"))
-        text = zlib.decompress(self._unseal(place, data))
+        text = zlib.decompress(self.unseal(place, data))
         return json.loads(text, parse_constant=lambda _: None)  # JSON has no NaN or infinity
 
     def put_file(self, place: str, data: bytes) -> str:
         """Returns the SHA-256 of the sealed blob, which names it."""
-        return self._put(place, self._seal(place, data)).rpartition("/")[2]
+        return self._put(place, self.seal(place, data)).rpartition("/")[2]
 
     def get_file(self, place: str, digest: str) -> bytes:
-        return self._unseal(place, self._fetch(f"{folder_of(place)}/{digest}"))
+        return self.unseal(place, self._fetch(f"{folder_of(place)}/{digest}"))
 
     def digest(self, text: str) -> bytes:
         """For storing in the clear. It is keyed, so that a copy of the database cannot confirm a guess at `text`."""
         return hmac.digest(self.keyring.of(DEPLOYMENT), text.encode(errors="surrogatepass"), "sha256")
 
-    def _seal(self, place: str, data: bytes) -> bytes:
+    def seal(self, place: str, data: bytes) -> bytes:
         owner = owner_of(place)
         return _SEALED + seal(self.keyring.of(owner), owner, data)
 
-    def _unseal(self, place: str, data: bytes) -> bytes:
+    def unseal(self, place: str, data: bytes) -> bytes:
         key = self.keyring.of(owner := owner_of(place))
         if not data.startswith(_SEALED):
             raise CorruptHistory("a payload is in an unknown format")

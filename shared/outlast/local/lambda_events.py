@@ -37,6 +37,8 @@ def http_event(method: str, path: str, query: str, headers: Mapping[str, str], b
         },
         "isBase64Encoded": bool(body),
     }
+    if cookies := event["headers"].pop("cookie", None):
+        event["cookies"] = cookies.split("; ")
     if query:
         parameters = parse_qs(query, keep_blank_values=True)
         event["queryStringParameters"] = {name: ",".join(values) for name, values in parameters.items()}

@@ -25,12 +25,12 @@ def join_the_mesh(step: Step, proceed: Proceed) -> list[Outcome]:
     facts, profile = step.state.facts, step.profile
     if profile.mesh and not facts.get("mesh"):
         step.facts["mesh"] = profile.mesh
-    if "delegated" in facts:
+    if "delegated" in facts or "kinds_above" in step.transcript.task:  # or it runs a delegate's task again
         policies = (*_policies_above(step), *step.definition.policies)
         step.definition = replace(
             step.definition, profile=profile.model_copy(update=_NOT_FOR_A_DELEGATE), policies=policies
         )
-        step.setups.append(_read_the_task)
+        step.setups += [_read_the_task] * ("delegated" in facts)
     elif facts.get("op", {}).get("asker"):
         step.definition = replace(
             step.definition, profile=profile.model_copy(update={"followups": None, "deliver": None})
@@ -42,6 +42,8 @@ def join_the_mesh(step: Step, proceed: Proceed) -> list[Outcome]:
                 "turn_failed" if step.is_turn else "tool_failed", "unknown_model", f"There is no model named {route!r}."
             )
         ]
+    if step.is_turn and "peers" in facts and "replay" not in facts and not mandate_of(step.state).allows_model(route):
+        return [Outcome("bound_reached", {"stop": "model_forbidden"})]  # an overlay has chosen it
     if route not in (None, DEFAULT_MODEL) or not step.definition.agent.model:
         step.model = step.harness.models.get(route or DEFAULT_MODEL)
     outcomes = proceed()

@@ -17,7 +17,8 @@ def diff(engine: Engine, one: Recording, other: Recording) -> Json:
     for turn in [turn for turn in turns if "before" in turn][MAX_DETAILED_TURNS:]:
         del turn["before"], turn["after"]
     first = next(({"agent": t["agent"], "turn": t["turn"]} for t in turns if t["status"] == "diverged"), None)
-    return {"first_divergence": first, "end_diverged": one.stop != other.stop, "turns": turns}
+    stops = {"completed" if each.stop == "answer_rejected" else each.stop for each in (one, other)}  # no check is rerun
+    return {"first_divergence": first, "end_diverged": len(stops) > 1, "turns": turns}
 
 
 def replay_counts(engine: Engine, evaluation: Recording) -> Counter[str]:

@@ -7,6 +7,7 @@ from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.jobs.planning import WIDEST_WAVE, Job, ended
 from outlast.kinds.overlay import Overlay
+from outlast.loop.harness import definition_of
 from outlast.loop.limits import Limits
 from outlast.refine import diffs, evidence
 from outlast.refine.recording import Recording, load
@@ -21,11 +22,14 @@ def digest_of(candidate: Json) -> str:
 
 
 def start_again(job: Job, letter: str, source: Recording, candidate: Json, facts: Json, task: Json) -> str:
-    overlay = Overlay.model_validate(candidate["overlay"]) if "overlay" in candidate else None
-    route = candidate.get("models", {}).get(source.run.kind) or candidate.get("model")
-    its_facts, its_task, limits = source.start_again(overlay, route)
-    job.shared = source.start_again(None)[1]
-    return job.start(letter, its_facts | facts, limits, {"overlay": its_task.get("overlay"), **task}, source.labels)
+    """A candidate with no overlay has the one that was active when the job began."""
+    overlay = Overlay.model_validate(candidate.get("overlay", job.task["base"]))
+    if route := candidate.get("models", {}).get(source.run.kind) or candidate.get("model"):
+        facts = facts | {"route": route}
+    definition = definition_of(job.site.harness, source.run.kind)
+    facts, limits = source.start_again(overlay, definition.profile.limits if definition else source.limits, facts)
+    job.shared = source.task_again
+    return job.start(letter, facts, limits, {"overlay": overlay.parts, **task}, source.labels)
 
 
 def start_evaluation(job: Job, source: Recording, candidate: Json) -> str:
@@ -58,7 +62,10 @@ def plan_evaluation(job: Job) -> Outcome:
         ends = {"recorded": source.run} | {name: job.child(name) for name in names}
         due = [side for side, run in ends.items() if side not in scores and run.status in ("completed", "stopped")]
         for side in due[: 1 if due[:1] == ["recorded"] else WIDEST_WAVE]:
-            scores[side] = job.start("c", {"score": {"of": ends[side].id}}, Limits(max_request_bytes=0))
+            first_segment = {"answer": source.result_at} if side == "recorded" and source.stop == "completed" else {}
+            scores[side] = job.start(
+                "c", {"score": {"of": ends[side].id, **first_segment}}, Limits(max_request_bytes=0)
+            )
     return job.wave() or ended(_report(job, source))
 
 

@@ -13,7 +13,7 @@ from outlast.loop.step import Proceed, Setup, Step, failure
 
 def apply_the_overlay(step: Step, proceed: Proceed) -> list[Outcome]:
     facts, parts = step.state.facts, step.transcript.task.get("overlay")
-    if not step.state.prepared and facts.keys() & {"op", "delegated"} and "replay" not in facts:
+    if not step.state.prepared and facts.keys() & {"op", "delegated"}:
         try:
             parts = _read_the_active_one(step)
         except (ValueError, Unreadable) as error:
@@ -36,6 +36,8 @@ def _read_the_active_one(step: Step) -> dict[str, object] | None:
     if not active.version:
         return None
     step.facts["profile_version"] = active.version
+    if "delegated" in step.state.facts and active.overlay.model:  # in place of the one that its parent gave it
+        step.facts["route"] = active.overlay.model
     versions.check(step.engine, manifest_of(step.harness), step.claim.run.kind, active.overlay)
 
     def record(step: Step, setup: Setup) -> None:

@@ -15,8 +15,8 @@ from outlast.loop.state import OF_AN_AGENT
 from outlast.loop.transcript import Transcript, reply_text
 
 _DECISIONS = {"ready": "allow", "waiting": "ask", "finished": "deny"}
-_BEGUN_WITH = ("mandate", "peers", "flow_rules", "route")
-_NOT_AGAIN = ("salt", "memory_scope", "stream", "make_input", "scorer", "draw", "replay", "models")
+_BEGUN_WITH = ("mandate", "peers", "flow_rules", "effects", "draw")
+_NOT_AGAIN = ("salt", "memory_scope", "stream", "make_input", "scorer", "replay", "models", "max_turns", "overlay")
 
 
 class Unusable(Exception):
@@ -30,8 +30,8 @@ def check_source(run: Run) -> None:
         raise Unusable("not_an_agent_run", run.id, "is not an agent's run")
     if not run.ended_at:
         raise Unusable("source_in_flight", run.id, "has not ended")
-    if run.status == "cancelled" or not (run.state or {}).get("turns"):
-        raise Unusable("source_unreplayable", run.id, "was cancelled, or had no turn")
+    if run.status == "cancelled" or run.stop == "interrupted" or not (run.state or {}).get("turns"):
+        raise Unusable("source_unreplayable", run.id, "was cancelled or interrupted, or had no turn")
 
 
 @dataclass
@@ -44,15 +44,16 @@ class Call:
     replay: str | None = None  # in an evaluation: `replayed` or `stubbed`
     child: str | None = None  # the run that it delegated to, if that ran alone
     labels: list[str] = field(default_factory=list)  # that it brought
+    result: Json | None = None  # even if it was then dropped for its size
     failure: Json | None = None  # if it failed the run
 
     @property
     def parts(self) -> list[Json]:
-        return self.round.parts_of(replace(self.record, repeats=0, redone=False), "ended")
+        return self.round.parts_of(replace(self.record, result=self.result, repeats=0, redone=False), "ended")
 
     @property
     def has_outcome(self) -> bool:
-        return bool(self.record.result or self.record.error) and self.parts[0]["outcome"] != "skipped"
+        return bool(self.result or self.record.error) and self.parts[0]["outcome"] != "skipped"
 
 
 @dataclass
@@ -75,16 +76,26 @@ class Recording:
     rounds: list[list[Call]] = field(default_factory=list)
     stop: str | None = None
     result: Json = field(default_factory=dict)
+    result_at: int | None = None
     model_names: set[str] = field(default_factory=set)
 
-    def start_again(self, overlay: Overlay | None, route: str | None = None) -> tuple[Json, Json, Limits]:
-        """The facts, the task and the limits of a new run of this task. With no overlay, it keeps its own."""
-        facts, task, limits = dict(self.facts), {k: v for k, v in self.task.items() if k not in _NOT_AGAIN}, self.limits
-        if overlay:
-            task, limits = task | {"overlay": overlay.parts}, overlay.over(limits)
-        if route := route or (overlay.model if overlay else None):
-            facts["route"] = route
-        return facts, task | {"kept": self.kept}, limits
+    @property
+    def route(self) -> str | None:
+        route: str | None = (self.run.state or {}).get("facts", {}).get("route")
+        return route
+
+    @property
+    def task_again(self) -> Json:
+        return {name: value for name, value in self.task.items() if name not in _NOT_AGAIN} | {"kept": self.kept}
+
+    def start_again(self, overlay: Overlay, profile: Limits, more: Json) -> tuple[Json, Limits]:
+        """The facts and the limits of a new run of its task, with `overlay` in place of the one that it had."""
+        had = Overlay.model_validate(self.task.get("overlay") or {}).own_bounds
+        undone = {name: getattr(profile, name) for name, value in had.items() if getattr(self.limits, name) == value}
+        facts = self.facts | ({"route": overlay.model} if overlay.model else {}) | more
+        if "effects" in self.facts:
+            facts["effects"] = [effect for effect in facts["effects"] if effect in self.facts["effects"]]
+        return facts, overlay.over(self.limits.model_copy(update=undone))
 
 
 def load(engine: Engine, run_id: str) -> Recording:
@@ -109,6 +120,8 @@ class _Reader:
         recording, transcript, data = self.recording, self.transcript, event.data
         self.steers += [part["content"] for part in transcript.steers[: data.get("steers", 0)]]
         transcript.apply(event, payload)
+        if event.type == "run_started" and data.get("facts", {}).get("route"):  # its parent's choice
+            recording.facts["route"] = data["facts"]["route"]
         if not recording.turns:
             recording.facts |= {
                 name: value for name in _BEGUN_WITH if (value := data.get("facts", {}).get(name)) is not None
@@ -119,7 +132,7 @@ class _Reader:
         if event.type == "turn_completed":
             self._turn(event, payload)
         elif payload.keys() & {"output", "failure"} and event.type != "tool_completed":
-            recording.result = payload
+            recording.result, recording.result_at = payload, event.sequence
         if recording.rounds:
             self._call(event, payload)
 
@@ -147,6 +160,7 @@ class _Reader:
         if event.type in ("tool_completed", "tool_failed") and "position" in data:
             call = calls[data["position"]]
             call.replay, call.failure, call.child = data.get("replay"), payload.get("failure"), data.get("lone_child")
+            call.result = payload if "parts" in payload else None
             call.labels += data.get("brought", ())
         elif event.type in ("child_changed", "peer_replied"):
             brought = data.get("peer_labels") or data.get("state", {}).get("labels", ())

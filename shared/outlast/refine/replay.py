@@ -13,6 +13,7 @@ from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.loop.policy import Deny, Verdict
 from outlast.loop.round import error_part
+from outlast.loop.skills import LOAD_SKILL
 from outlast.loop.step import Proceed, Setup, Step
 from outlast.loop.transcript import Transcript
 from outlast.refine import recording
@@ -42,7 +43,6 @@ def _restore(step: Step, setup: Setup) -> None:
         return
     source = recording.load(step.engine, task["replay"])
     if "delegated" in step.state.facts:  # a job has given a root all this
-        setup.task["overlay"] = source.task.get("overlay")
         route = task["models"].get(step.claim.run.kind)
         step.facts |= {"route": route} if route else {}
     setup.task.setdefault("max_turns", len(source.turns) + EXTRA_TURNS)
@@ -122,6 +122,8 @@ def _call(step: Step, proceed: Proceed, source: Recording) -> list[Outcome]:
     round, position = step.transcript.round, step.claim.task.input["position"]
     assert round
     made = round.calls[position]
+    if made.tool == LOAD_SKILL.name:  # it is ours, and only reads the candidate's own skills
+        return proceed()
     arguments = next(
         part["args"] for part in step.transcript.messages[-1]["parts"] if part.get("tool_call_id") == made.id
     )
@@ -138,5 +140,5 @@ def _call(step: Step, proceed: Proceed, source: Recording) -> list[Outcome]:
     step.new_labels |= {*same.labels} if same else set()
     data: Json = {"position": position, "tool": made.tool if made.fingerprint else None, "outcome": parts[0]["outcome"]}
     data |= {"bytes": json_size(parts), "digest": step.digest([part.get("content") for part in parts])}
-    payload = {"effects": {}, **((same and same.record.result) or {}), "parts": parts}
+    payload = {"effects": {}, **((same and same.result) or {}), "parts": parts}
     return [Outcome("tool_completed", data | {"replay": "replayed" if same else "stubbed"}, payload)]

@@ -113,7 +113,7 @@ def _attempt(step: Step, wanted: Json, named: Json) -> Attempt | None:
     attempt = _Metered(
         input=transcript.task.get("input"),
         answer=result.get("output", ""),
-        stop=run.stop or "completed",
+        stop="completed" if "answer" in wanted else run.stop or run.status,
         target=named.get("target"),
         judge_model=step.harness.models.get(named.get("model", "")),
         timeout=step.harness.model_timeout,

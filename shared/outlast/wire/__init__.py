@@ -66,6 +66,7 @@ class RunSummary(BaseModel):
     tool_calls: int
     followup_dropped: bool = Field(description="It had booked a follow-up, but did not complete.")
     workspace: Snapshot | None
+    last_sequence: int = Field(description="Of its events.")
     stalled: bool = Field(description="Its next step cannot be decided. It is retried hourly.")
     created_at: datetime
     ended_at: datetime | None

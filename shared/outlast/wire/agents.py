@@ -56,6 +56,10 @@ class Receipt(BaseModel):
     run_id: str | None = Field(description="Of the op that took the message. Null while it is held.")
 
 
+class Waiting(Receipt):
+    input: Any
+
+
 class Schedule(BaseModel):
     name: str
     kind: str
@@ -115,6 +119,10 @@ class FileContent(File):
 
 class AgentPage(Page):
     agents: list[AgentSummary]
+
+
+class InboxPage(Page):
+    inbox: list[Waiting]
 
 
 class SchedulePage(Page):
