@@ -1,4 +1,5 @@
 import os
+import secrets
 
 import pytest
 
@@ -10,6 +11,33 @@ os.environ.update(
 )
 for name in [name for name in os.environ if name.startswith("OUTLAST_")]:
     del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def migrated(outlast_postgres):
+    """The name of a database that has the schema, since copying one is quicker than migrating."""
+    import psycopg
+
+    from outlast.engine.database import Database
+    from outlast.engine.migrate import migrate
+
+    with psycopg.connect(outlast_postgres, autocommit=True) as connection:
+        connection.execute("CREATE DATABASE migrated")
+    migrate(database := Database(lambda: psycopg.conninfo.make_conninfo(outlast_postgres, dbname="migrated")))
+    database.close()
+    return "migrated"
+
+
+@pytest.fixture
+def outlast_database(request, outlast_postgres):
+    import psycopg
+
+    template = request.getfixturevalue("migrated") if "outlast_deploy" in request.fixturenames else "template1"
+    name = f"test_{secrets.token_hex(8)}"
+    with psycopg.connect(outlast_postgres, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        yield psycopg.conninfo.make_conninfo(outlast_postgres, dbname=name)
+        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture

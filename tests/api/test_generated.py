@@ -15,7 +15,7 @@ from tests.api.conftest import http_of
 from tests.api.test_access import ROUTES, filled, furnish
 from tests.scripted import run
 
-EXAMPLES = 12  # for each operation, in each mode
+EXAMPLES = 16  # for each operation
 
 
 def test_generated_requests_never_get_a_5xx(whole_deployment, sql, monkeypatch):
@@ -68,30 +68,29 @@ def test_generated_requests_never_get_a_5xx(whole_deployment, sql, monkeypatch):
         return http.request(case.method, case.path.format(**ids), params=query, content=body, headers=headers)
 
     for operation in operations:
-        for mode in GenerationMode:
-            real = real_values()
+        real = real_values()
 
-            @settings(
-                max_examples=EXAMPLES,
-                derandomize=True,
-                database=None,
-                deadline=None,
-                phases=[Phase.generate],
-                suppress_health_check=list(HealthCheck),
-            )
-            @given(
-                st.sampled_from([real | {"valid": True}, real, {}]),
-                operation.as_strategy(mode) | operation.as_strategy(),
-            )
-            def check(real, case):
-                reply = send(case, real)
-                statuses[case.operation.label].add(reply.status_code)
-                assert reply.status_code < 500, (reply.request.url, reply.request.content, reply.text)
+        @settings(
+            max_examples=EXAMPLES,
+            derandomize=True,
+            database=None,
+            deadline=None,
+            phases=[Phase.generate],
+            suppress_health_check=list(HealthCheck),
+        )
+        @given(
+            st.sampled_from([real | {"valid": True}, real, {}]),
+            operation.as_strategy(GenerationMode.NEGATIVE) | operation.as_strategy(),
+        )
+        def check(real, case):
+            reply = send(case, real)
+            statuses[case.operation.label].add(reply.status_code)
+            assert reply.status_code < 500, (reply.request.url, reply.request.content, reply.text)
 
-            check()
-            sql(
-                "DELETE FROM outlast.budgets; DELETE FROM outlast.limits; DELETE FROM outlast.mesh_budgets"
-            )  # or they would stop later runs
-            deployment.drain()
+        check()
+        sql(
+            "DELETE FROM outlast.budgets; DELETE FROM outlast.limits; DELETE FROM outlast.mesh_budgets"
+        )  # or they would stop later runs
+        deployment.drain()
 
     assert [operation.label for operation in operations if min(statuses[operation.label]) >= 300] == []

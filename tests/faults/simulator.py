@@ -45,7 +45,7 @@ class SeedFailed(AssertionError):
 
 class Simulator:
     def __init__(self, url):
-        self.sweeping = True
+        self.sweeping, self.scenarios = True, SCENARIOS
         self.harness = agent.build(lambda entry: self.world.journal.append(entry), self._inside)
         named.add_to(self.harness, lambda entry: self.world.journal.append(entry), self._inside)
         mesh.add_to(self.harness, self._inside)
@@ -82,7 +82,7 @@ class Simulator:
 
     def _play(self, world):
         for number in range(1 + (world.rng.random() < (0.5 if budget(world) else 0.05))):
-            world.rng.choice(SCENARIOS)(world, f"run-{number}")
+            world.rng.choice(self.scenarios)(world, f"run-{number}")
         logged = []
         with patch.object(logger, "handle", logged.append):
             world.run()

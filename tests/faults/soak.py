@@ -12,7 +12,9 @@ from pathlib import Path
 
 from outlast.local.postgres import temporary_postgres
 from tests.faults import kills
-from tests.faults.simulator import Simulator
+from tests.faults.simulator import SeedFailed, Simulator
+
+FAILED = "SEEDS THAT FAILED"
 
 
 @contextmanager
@@ -29,7 +31,11 @@ def simulate(share, seeds):
     counts = Counter()
     with temporary_postgres() as url, closing(Simulator(url)) as simulator:
         for seed in seeds:
-            counts += simulator.run(seed).counts
+            try:
+                counts += simulator.run(seed).counts
+            except SeedFailed as failure:
+                print(failure, flush=True)
+                counts[FAILED] += 1
     return counts
 
 
@@ -42,9 +48,11 @@ def simulate_on_every_core(seeds, processes):
 
 def report(title, work):
     print(title, flush=True)
-    began = time.monotonic()
-    for name, count in [*sorted(work().items()), ("seconds", round(time.monotonic() - began))]:
+    began, counts = time.monotonic(), work()
+    for name, count in [*sorted(counts.items()), ("seconds", round(time.monotonic() - began))]:
         print(f"{count:>10,}  {name}", flush=True)
+    if FAILED in counts:
+        raise SystemExit(1)
 
 
 def main():

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from outlast.engine.sql import SQL
-from tests.faults.scenarios import RACES
+from tests.faults.scenarios import RACES, an_agent_with_approvers
 from tests.faults.simulator import SeedFailed, Simulator
 from tests.faults.world import FAULTS
 
@@ -35,6 +35,7 @@ def test_a_seed_repeats_whatever_ran_before_it(simulator):
 
 
 def some_seed_fails(simulator, why):
+    simulator.scenarios = [an_agent_with_approvers]
     for seed in range(MAX_SEEDS):
         try:
             simulator.run(seed)

@@ -1,7 +1,7 @@
 """Follow a run: its events and its live text, as JSON or as server-sent events, in replies that end."""
 
 import hmac
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Annotated
 
 from aws_lambda_powertools.event_handler import Response
@@ -15,7 +15,6 @@ from outlast.api.resolver import app, request
 from outlast.engine import history, previews, runs
 from outlast.engine.change import NoSuchRun
 from outlast.engine.rows import Run
-from outlast.engine.sql import SQL
 
 ITEMS_PER_PAGE = 200
 LINK_LIFE = timedelta(hours=1)
@@ -44,7 +43,7 @@ def list_events(
 @app.endpoint("POST /v1/runs/<run_id>/links", "reader", wire.EventsLink, status=201)
 def make_events_link(run_id: str) -> Reply:
     """Make a link to a run's events for a browser's EventSource, which cannot send a key"""
-    expires = (now() + LINK_LIFE).replace(microsecond=0)
+    expires = (request.engine.now() + LINK_LIFE).replace(microsecond=0)
     href = f"/v1/links/{run_id}?token={_token(request.run(run_id), int(expires.timestamp()))}"
     return reply(wire.EventsLink(href=href, expires_at=expires), 201)
 
@@ -62,7 +61,7 @@ def stream_by_link(
     well_formed = token.isascii() and expires.isdigit() and len(expires) < 12
     if not (run and well_formed and hmac.compare_digest(token, _token(run, int(expires)))):
         raise Problem(403, "invalid_link", "This link is not valid: its token does not belong to this run.")
-    if int(expires) <= now().timestamp():
+    if int(expires) <= request.engine.now().timestamp():
         raise Problem(410, "link_expired", "This link has expired.")
     stream = _as_stream(run_id, last_event_id or f"{after}.0.0.0", wait)
     stream.headers["Access-Control-Allow-Origin"] = "*"  # the token is all that lets anyone in
@@ -71,11 +70,6 @@ def stream_by_link(
 
 def _token(run: Run, expires: int) -> str:
     return f"{expires}.{request.engine.codec.digest(f'events {run.id} {expires}').hex()}"
-
-
-def now() -> datetime:
-    time: datetime = request.engine.database.all(SQL["now"])[0]["now"]
-    return time
 
 
 def _as_stream(run_id: str, cursor: str, wait: float) -> Reply:

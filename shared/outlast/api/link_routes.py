@@ -11,7 +11,6 @@ from pydantic import ValidationError
 from outlast import pages, wire
 from outlast.api.bodies import MAX_SIGNAL_BYTES, Signal, parse_json, read_body
 from outlast.api.decisions import decide, why_closed
-from outlast.api.event_routes import now
 from outlast.api.problems import Problem, Reply, invalid, reply
 from outlast.api.resolver import app, request
 from outlast.engine import waits
@@ -36,7 +35,9 @@ def show_link(run_id: str, signal: str, token: Token = "") -> Reply:
         return _notice(f"Nothing is left to do: {why_closed(request.engine, wait)}.")
     messages = request.services.transcripts.get(run_id)[1].so_far[-MESSAGES_BEFORE:]
     action = f"./{signal}/form?token={token}"
-    return _page("link", 200, call=as_approval(wait, question), messages=messages, action=action, now=now())
+    return _page(
+        "link", 200, call=as_approval(wait, question), messages=messages, action=action, now=request.engine.now()
+    )
 
 
 @app.endpoint("POST /v1/links/<run_id>/<signal>", None, wire.Decided, max_body=MAX_SIGNAL_BYTES)

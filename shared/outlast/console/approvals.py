@@ -12,9 +12,17 @@ from outlast.wire import Approval, ApprovalPage, MessagePage
 A_PAGE = 10
 
 
-def with_what_came_before(visit: Visit, approvals: Sequence[Approval]) -> list[tuple[Approval, list[Json]]]:
+def with_what_came_before(
+    visit: Visit, approvals: Sequence[Approval], but: str = ""
+) -> list[tuple[Approval, list[Json]]]:
+    """`but` is a run whose conversation the page already shows."""
     return [
-        (each, visit.get(MessagePage, run_path(each.run_id) + "/messages", last=MESSAGES_BEFORE).messages)
+        (
+            each,
+            []
+            if each.run_id == but
+            else visit.get(MessagePage, run_path(each.run_id) + "/messages", last=MESSAGES_BEFORE).messages,
+        )
         for each in approvals[:A_PAGE]
     ]
 

@@ -41,7 +41,7 @@ def show_run(visit: Visit, run_id: str) -> Json:
     return visit.show(
         "run",
         run=run,
-        waiting=with_what_came_before(visit, run.approvals),
+        waiting=with_what_came_before(visit, run.approvals, but=run_id),
         children=dict(children),
         more_children=tree.next_cursor,
         converses=run.purpose in OF_AN_AGENT,

@@ -23,7 +23,6 @@ from outlast.api.routes import app
 from outlast.client import Client
 from outlast.engine.codec import CorruptHistory
 from outlast.engine.keyring import DEPLOYMENT
-from outlast.engine.sql import SQL
 from outlast.engine.workflow import Json
 from outlast.wire import Key
 
@@ -70,8 +69,7 @@ class Visit:
 
     @cached_property
     def now(self) -> datetime:
-        now: datetime = self.services.engine.database.all(SQL["now"])[0]["now"]
-        return now
+        return self.services.engine.now()
 
     @property
     def here(self) -> str:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, TypeVar
 
 from outlast.engine.change import Change, LockedChange
 from outlast.engine.codec import Codec
 from outlast.engine.database import Database, Session
 from outlast.engine.rows import Run, StoredEvent
+from outlast.engine.sql import SQL
 from outlast.engine.waking import Wake, Waker
 from outlast.engine.workflow import Workflow
 
@@ -23,6 +25,10 @@ class Engine:
     waker: Waker
     workflows: Mapping[str, Workflow[Any]]
     observe: Callable[[Run, Sequence[StoredEvent]], None] = lambda run, events: None  # told of what has committed
+
+    def now(self) -> datetime:
+        time: datetime = self.database.all(SQL["now"])[0]["now"]
+        return time
 
     def change(
         self, run_id: str, edit: Callable[[LockedChange], T], before: Callable[[Session], object] | None = None

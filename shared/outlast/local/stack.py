@@ -18,7 +18,6 @@ from outlast.aws.clients import Clients
 from outlast.deployment import connect
 from outlast.engine.core import Engine
 from outlast.engine.keyring import DEPLOYMENT
-from outlast.engine.sql import SQL
 from outlast.engine.sweeper import forget_messages
 from outlast.local import emulator, gateway, resources
 from outlast.local.errors import LocalError
@@ -111,7 +110,7 @@ def running_stack(
 
         def tick() -> None:
             sweeper.handle(ticking)
-            schedules.fire_due(ticking.database.all(SQL["now"])[0]["now"])
+            schedules.fire_due(ticking.now())
 
         pollers.repeat(tick, TICK_SECONDS)
         stack.enter_context(gateway.serving(listener, partial(connect, settings)))

@@ -78,18 +78,17 @@ def run_as_score(step: Step, proceed: Proceed) -> list[Outcome]:
     if not (attempt := _attempt(step, wanted, named)):
         return [Outcome("bound_reached", {"stop": "transcript_full"})]
     calls = _Calls(step)
+    failed: Exception | None = None
     try:
         verdict = _checked(step.run(call(scorer, attempt), step.harness.score_timeout, step.revoked))
-    except Overran:
-        outcome = failed_turn(step, TimeoutError("the score passed `score_timeout`"), calls.usage)
     except Exception as error:
-        outcome = failed_turn(step, error, calls.usage)
-    else:
-        step.facts["accepted"] = "score" in verdict
-        outcome = Outcome("answered", {"usage": counted(calls.usage)}, {"output": verdict})
-    if isinstance(refusal := calls.refusal, Halt):
-        return [Outcome(refusal.type, refusal.data | {"usage": counted(calls.usage)})]
-    return [failed_turn(step, refusal, calls.usage) if refusal else outcome]
+        failed = TimeoutError("the score passed `score_timeout`") if isinstance(error, Overran) else error
+    if isinstance(calls.refusal, Halt):
+        return [Outcome(calls.refusal.type, calls.refusal.data | {"usage": counted(calls.usage)})]
+    if failed := calls.refusal or failed:
+        return [failed_turn(step, failed, calls.usage)]
+    step.facts["accepted"] = "score" in verdict
+    return [Outcome("answered", {"usage": counted(calls.usage)}, {"output": verdict})]
 
 
 def _attempt(step: Step, wanted: Json, named: Json) -> Attempt | None:
