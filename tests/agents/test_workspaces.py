@@ -7,8 +7,8 @@ from tests.agents.bot import AGENT, Bot, fail, tell
 from tests.scripted import call, run
 
 
-def with_files(bot, during=lambda: None):
-    agent = bot.agent()
+def with_files(bot, during=lambda: None, name="support"):
+    agent = bot.agent(name)
 
     @agent.tool_plain(metadata={"uses_workspace": True, "effect": "internal"})
     def append(path: str = "a.txt", text: str = "x") -> str:

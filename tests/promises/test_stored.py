@@ -1,0 +1,48 @@
+"""What a release stored opens whole in this one, runs in flight included."""
+
+import base64
+import json
+from contextlib import closing
+from datetime import datetime, timedelta
+
+import psycopg
+import pytest
+
+from outlast.engine.sweeper import forget_messages
+from outlast.engine.workflow import FORMAT_VERSION
+from outlast.local.in_process import Deployment
+from tests.promises.caught import DUMPS, LONG, build
+
+
+@pytest.mark.parametrize("format", range(1, FORMAT_VERSION + 1))
+def test_a_dump_is_migrated_and_all_that_was_waiting_finishes(outlast_database, format):
+    beside = json.loads((DUMPS / f"format-{format}.json").read_text())
+    with psycopg.connect(outlast_database, autocommit=True) as connection:
+        connection.execute((DUMPS / f"format-{format}.dump").read_bytes())
+    harness, bot, delivered = build(is_down=False)
+    with closing(Deployment(harness, outlast_database)) as deployment:
+        deployment._clock.set(datetime.fromisoformat(beside["now"]))
+        deployment._cloud.blobs |= {key: base64.b64decode(data) for key, data in beside["blobs"].items()}
+        forget_messages(deployment._engine)
+        client, ids = deployment.client, beside["runs"]
+        assert client.messages(ids["ended"])[0]["parts"][0]["content"] == LONG
+        assert [agent.status for agent in client.agents()] == ["idle", "paused", "parked"]
+
+        for approval in (*client.approvals(), *client.get(ids["adoption"]).approvals):
+            client.approve(approval.run_id, approval.signal)
+        client.answer(ids["client"], client.get(ids["client"]).deferred[0].signal, "here")
+        client.control("keeper/far", "resume")
+        deployment.advance(timedelta(hours=25))
+
+        ended = {name: client.get(id) for name, id in ids.items()}
+        assert {run.status for run in ended.values()} == {"completed"}
+        outputs = [ended[name].output for name in ("approval", "client", "retry", "later", "check")]
+        assert outputs == ["re: steered", "re: client", "back", "re: followup", "re: check"]
+        assert [each.stop for name in ("batch", "peer") for each in ended[name].delegations] == ["completed"] * 3
+        assert sorted(bot.ran) == [("jot",), *[("refund", 1)] * 3]  # and no recorded step again
+        assert (client.profile("support").active, client.agent("capped/parked").last_answer) == ("v2", "re: parked")
+        assert {"re: keep", "re: followup", "re: tick", "re: nightly"} <= {*delivered}
+
+        kept = client.agent("keeper/kept")
+        assert (kept.memory["memory"], kept.notes) == (["tea", "it said re: keep [episodes: s1]"], "notes")
+        assert client.read_file(kept.workspace_run_id, "a.txt") == b"x"
