@@ -32,6 +32,7 @@ def test_a_dump_is_migrated_and_all_that_was_waiting_finishes(outlast_database, 
             client.approve(approval.run_id, approval.signal)
         client.answer(ids["client"], client.get(ids["client"]).deferred[0].signal, "here")
         client.control("keeper/far", "resume")
+        client.set_mesh_budget("desk", "day", tokens=100_000)
         deployment.advance(timedelta(hours=25))
 
         ended = {name: client.get(id) for name, id in ids.items()}
