@@ -12,7 +12,7 @@ MAX_SKILL_BYTES = 32 * 1024
 
 class Skill(Options):
     name: str = Field(pattern=KIND_PATTERN)
-    summary: str = Field(pattern=r"^[^\p{Cc}\p{Zl}\p{Zp}]{1,200}$")
+    summary: str = Field(pattern=r"^[^\x00-\x1f\x7f-\x9f\u2028\u2029]{1,200}$")  # one line
     body: str
 
     @field_validator("body")
