@@ -5,7 +5,7 @@ import pytest
 
 from outlast import Harness
 from outlast.agents import firings
-from tests.agents.bot import AGENT, SCOPE, Bot, fail, ops, tell
+from tests.agents.bot import AGENT, SCOPE, Bot, fail, ops, step_until, tell
 
 
 def facts(messages):
@@ -38,6 +38,15 @@ def test_an_op_appends_one_episode_unless_it_is_silent_failed_or_unattended(depl
     assert "tick" in bot.heard
     episodes = [(e.run_id, e.text, e.stop) for e in deployment.client.episodes(SCOPE)]
     assert episodes == [(f"{agent.incarnation}:s1", "ééé", "completed")]
+
+
+def test_an_episode_that_is_recorded_as_a_message_arrives_counts_once(deploy):
+    deployment = deploy(Bot().agent(), memory=True, episodes=True)
+    deployment.client.send(AGENT, "a")
+    step_until(deployment, lambda: list(deployment.client.episodes(SCOPE)))
+    assert tell(deployment, "b").last_answer == "re: b"
+    deployment.drain()
+    assert pending(deployment) == ["re: a", "re: b"]
 
 
 def test_a_pass_turns_the_oldest_episodes_into_entries_once_and_reports_those_lost(deploy):

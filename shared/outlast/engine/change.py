@@ -78,7 +78,7 @@ class Change:
 
     def decide(self) -> None:
         """Fold the events that are new to the run's state, and carry out what the workflow commands."""
-        run, events = self.run, [*self._undecided(), *self.events]
+        run, events = self.run, self._undecided()
         if not events or self._has_ended:
             return
         workflow = self._workflows[run.workflow]
@@ -156,6 +156,10 @@ class Change:
         self.append("child_started", {"child": child.name})
 
     def _undecided(self) -> list[Event]:
+        """One change may decide several times, and must fold no event twice."""
+        return [event for event in (*self._stored_undecided(), *self.events) if event.sequence > self.run.decided]
+
+    def _stored_undecided(self) -> list[Event]:
         if self._before.decided < self._before.sequence:
             raise Refused  # they have to be read, under the lock
         return []
@@ -224,7 +228,7 @@ class LockedChange(Change):
         if run.parent:  # which should learn all that was recorded; but a cancel must work where deciding does not
             with suppress(Exception):
                 workflow = self._workflows[run.workflow]
-                state, _ = workflow.fold(run.state, [*self._undecided(), *self.events])
+                state, _ = workflow.fold(run.state, self._undecided())
                 run.state, run.decided = workflow.dump(state), run.sequence
         self.append("cancel_requested", {"by": by}, payload)
         self.end(End("cancelled"))
@@ -235,6 +239,6 @@ class LockedChange(Change):
             raise Refused
         super().finish(task)
 
-    def _undecided(self) -> list[Event]:
+    def _stored_undecided(self) -> list[Event]:
         rows = self.session.all(SQL["undecided_events"], run_id=self.run.id, decided=self._before.decided)
         return [Event(**row) for row in rows]
