@@ -100,6 +100,6 @@ def test_the_preset_sample_adds_two_agents(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / target if target else page).read_text()
+        text = (page.parent / target if target else page).read_text(errors="ignore")  # one is a picture
         headings = [re.sub(r"[^\w -]", "", line).strip().lower() for line in re.findall("^#+ .*", text, re.M)]
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
