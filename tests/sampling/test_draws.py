@@ -65,6 +65,18 @@ def test_best_of_n_draws_in_waves_scores_each_once_and_totals_the_ledger(sampler
     assert sum(draw["usage"]["requests"] for draw in report["draws"]) == total.requests == 11
 
 
+def test_a_report_counts_the_request_of_a_cancelled_draw_as_the_ledger_does(sampler):
+    def cancel_this_draw(messages):
+        deployment.client.cancel(messages[-1].run_id)
+        return "too late"
+
+    deployment = sampler(Bot(hello=[cancel_this_draw]))
+    job = sample(deployment, draws=1)
+    [total] = deployment.client.usage([], run_id=job.run_id)
+    assert job.output["usage"] == total.model_dump(include={*job.output["usage"]})
+    assert (total.requests, total.estimated) == (1, 1)
+
+
 @pytest.mark.parametrize(("threshold", "attempts", "stopped"), [(0, 3, "accepted"), (1, 5, "completed")])
 def test_rejection_sampling_stops_at_the_first_draw_that_is_good_enough(sampler, threshold, attempts, stopped):
     report = sample(sampler(Drawer(), {"near": near_three}), "rejection", scorer="near", threshold=threshold).output

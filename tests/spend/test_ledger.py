@@ -8,6 +8,7 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel as Streaming
 
 from outlast import ApiError
+from outlast_functions import sweeper
 from tests.scripted import call, run
 from tests.spend.billing import COST, PRICES, TOKENS, Billed, statuses
 
@@ -95,6 +96,21 @@ def test_an_attempt_whose_worker_was_lost_stays_at_its_estimate(deploy, chain):
     assert statuses(deployment) == ["ok", "lost", "ok"]
     [total] = deployment.client.usage(by=[])
     assert (total.requests, total.estimated, total.output_tokens) == (len(model.requests), 1, 8192 + 20)
+
+
+def test_a_worker_that_comes_back_cannot_change_a_lost_row(deploy):
+    async def ask(context: RunContext) -> str:
+        def outlive_the_run(messages):
+            deployment.client.cancel(context.run_id)
+            sweeper.handle(deployment._engine)
+            return "too late"
+
+        return (await Agent(Billed(outlive_the_run).model()).run("hi")).output
+
+    deployment = deploy(Billed(call("ask")).agent(tools=[ask]))
+    run(deployment)
+
+    assert statuses(deployment) == ["ok", "lost"]
 
 
 def test_each_member_of_a_fallback_has_its_own_row(deploy):

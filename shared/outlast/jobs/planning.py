@@ -96,6 +96,7 @@ def failed(code: str, cause: BaseException | str) -> Outcome:
 
 def plan(planners: Mapping[str, Callable[[Job], Outcome]], site: Worksite, claim: Claim) -> list[Outcome]:
     run, facts = claim.run, (claim.run.state or {})["facts"]
+    site.engine.database.all(SQL["mark_lost_in_tree"], top=run.id)  # or a replaced worker could change its totals
     try:
         started, task = history.event_at(site.engine, run.id, 1)
         progress = history.event_at(site.engine, run.id, facts["plan"])[1]["progress"] if "plan" in facts else {}

@@ -15,6 +15,13 @@ UPDATE outlast.ledger SET status = 'lost' WHERE id = ANY (ARRAY(
     LIMIT %(limit)s FOR UPDATE SKIP LOCKED
 ))
 
+-- name: mark_lost_in_tree
+-- It waits for a row that a late worker is settling, so that what is read next is final.
+UPDATE outlast.ledger l SET status = 'lost'
+WHERE outlast.in_tree(run_id, %(top)s) AND status = 'reserved' AND NOT EXISTS (
+    SELECT FROM outlast.tasks t WHERE (t.run_id, t.name, t.attempt) = (l.run_id, l.task, l.attempt)
+)
+
 -- name: model_calls
 SELECT *, cost AS cost_usd_micros FROM outlast.ledger
 WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s) AND (%(run_id)s::text IS NULL OR outlast.in_tree(run_id, %(run_id)s))

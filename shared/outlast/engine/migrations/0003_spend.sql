@@ -173,6 +173,7 @@ BEGIN
 END $$;
 
 -- Replace reservations with what was used. One with no status was never sent, and is dropped.
+-- A `lost` row is final, since a job's report may have counted it.
 CREATE FUNCTION outlast.settle(what json) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     step outlast.ledger := json_populate_record(NULL::outlast.ledger, what);
@@ -181,14 +182,14 @@ BEGIN
     FOR used IN SELECT * FROM json_populate_recordset(NULL::outlast.ledger, what->'requests') LOOP
         IF used.status IS NULL THEN
             DELETE FROM outlast.ledger
-            WHERE (run_id, task, attempt, number) = (step.run_id, step.task, step.attempt, used.number);
+            WHERE (run_id, task, attempt, number) = (step.run_id, step.task, step.attempt, used.number) AND status <> 'lost';
         ELSE
             UPDATE outlast.ledger
             SET (status, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost, latency_ms) = (
                 used.status, used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens,
                 used.cost, used.latency_ms
             )
-            WHERE (run_id, task, attempt, number) = (step.run_id, step.task, step.attempt, used.number);
+            WHERE (run_id, task, attempt, number) = (step.run_id, step.task, step.attempt, used.number) AND status <> 'lost';
         END IF;
     END LOOP;
 END $$;
@@ -217,7 +218,8 @@ BEGIN
     SELECT tenant, kind INTO owner FROM outlast.runs WHERE id = run;
     PERFORM outlast.lock_spending(coalesce(owner.tenant, outlast.root_of(run)));
     IF need.mesh IS NOT NULL THEN PERFORM outlast.lock_spending('mesh ' || need.mesh); END IF;
-    DELETE FROM outlast.ledger WHERE (run_id, task, attempt, number) = (run, task_name, task_attempt, request);
+    DELETE FROM outlast.ledger
+    WHERE (run_id, task, attempt, number) = (run, task_name, task_attempt, request) AND status <> 'lost';
     IF NOT EXISTS (SELECT FROM outlast.tasks WHERE (run_id, name, attempt) = (run, task_name, task_attempt)) THEN
         RETURN QUERY SELECT 'fenced', NULL::bigint, NULL::float8;
         RETURN;
