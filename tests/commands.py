@@ -5,7 +5,7 @@ import json
 from typer.testing import CliRunner
 
 from outlast.cli import app
-from outlast.connection import Connection
+from outlast.client.connection import Connection
 
 
 def commands(deployment, monkeypatch):

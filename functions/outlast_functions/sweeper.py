@@ -13,7 +13,7 @@ from outlast.engine.core import Engine
 from outlast.engine.sweeper import Swept, sweep
 from outlast.metric_names import QUEUE_AGE, STALLED, SWEPT
 from outlast.spend import books
-from outlast.tenants import audit, erasure
+from outlast.tenants import erasure, rotation
 from outlast_functions import runtime, telemetry
 
 
@@ -30,7 +30,7 @@ UPKEEP = (
     erasure.go_on_erasing,
     erasure.delete_old_runs,
     erasure.sweep_prefixes,
-    audit.rotate_master_key,
+    rotation.rotate_master_key,
 )
 
 

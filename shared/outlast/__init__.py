@@ -8,10 +8,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from outlast.async_client import AsyncClient
     from outlast.bridge.healing import Repair, SelfHealing
     from outlast.client import Client
-    from outlast.connection import ApiError
+    from outlast.client.asynchronous import AsyncClient
+    from outlast.client.connection import ApiError
     from outlast.local.in_process import temporary_deployment
     from outlast.loop.context import Delivery, RunInfo, current_call
     from outlast.loop.harness import Harness
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from outlast.wire import Approval, Event, Run, RunNotCompleted
 
 _HOMES = {
-    "ApiError": "connection",
+    "ApiError": "client.connection",
     "Approval": "wire",
-    "AsyncClient": "async_client",
+    "AsyncClient": "client.asynchronous",
     "Attempt": "scorers",
     "Client": "client",
     "ExactMatch": "scorers",

@@ -10,6 +10,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_ai import Agent
 from pydantic_ai.models import Model
 
+from outlast.text import as_text
+
 Verdict: TypeAlias = Mapping[str, Any]
 
 
@@ -30,7 +32,7 @@ class Attempt:
 
     @property
     def text(self) -> str:
-        return self.answer if isinstance(self.answer, str) else json.dumps(self.answer, ensure_ascii=False)
+        return as_text(self.answer)
 
     async def ask(self, prompt: str, instructions: str | None = None) -> str:
         """Call the one model that this score may use."""

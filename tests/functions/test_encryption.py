@@ -10,7 +10,7 @@ from moto.core import DEFAULT_ACCOUNT_ID
 from moto.kms.models import kms_backends
 
 from outlast import Harness, Rules
-from outlast.tenants import audit
+from outlast.tenants import rotation
 from tests.scripted import Script, call
 
 pytestmark = pytest.mark.xdist_group("functions")
@@ -63,7 +63,7 @@ def test_no_text_is_in_the_database_the_bucket_the_queues_or_the_logs(lambdas, s
 
 
 def test_a_new_master_key_takes_over_in_batches_and_the_old_one_can_then_go(lambdas, sql, monkeypatch):
-    monkeypatch.setattr(audit, "REWRAP_BATCH", 2)
+    monkeypatch.setattr(rotation, "REWRAP_BATCH", 2)
     client, old, new = lambdas.client, lambdas.settings.master_key_arn, lambdas.new_master_key()
     waiting = [client.start("support", "hi", idempotency_key=str(number)).run_id for number in range(2)]
     lambdas.drain()

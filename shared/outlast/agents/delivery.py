@@ -1,6 +1,5 @@
 """Hand a segment's result to the app: to the log, to the operator's webhook, or to a function."""
 
-import json
 from dataclasses import asdict
 
 from outlast.agents import directory
@@ -15,6 +14,7 @@ from outlast.loop.setup import call
 from outlast.loop.step import Proceed, Step, info_of
 from outlast.loop.transcript import reply_text
 from outlast.loop.worksite import Worksite
+from outlast.text import as_text
 
 
 def note_what_to_deliver(step: Step, proceed: Proceed) -> list[Outcome]:
@@ -61,7 +61,3 @@ def _read(site: Worksite, claim: Claim) -> Delivery:
         agent = directory.get(site.engine, run.parent)
         about["agent"] = None if agent.state.is_schedule else agent.address
     return Delivery(**about, kind=run.kind, key=f"{run.id}:{segment}", stop=stop, text=text, notice=notice)
-
-
-def as_text(output: object) -> str:
-    return output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)

@@ -12,10 +12,10 @@ from outlast.loop.state import LOOP
 
 EPISODE_ATTEMPTS = 3
 
-Step: TypeAlias = tuple[State, list[Command]]
+Transition: TypeAlias = tuple[State, list[Command]]
 
 
-def decide(state: State | None, event: Event) -> Step:
+def decide(state: State | None, event: Event) -> Transition:
     if state is None:
         now = event.data["time"]
         state = State(now, now, event.data["tenant_declared"], event.data["is_schedule"])
@@ -47,14 +47,14 @@ def _attributes(state: State) -> Json:
 # Starting
 
 
-def _unpark(state: State) -> Step:
+def _unpark(state: State) -> Transition:
     if not state.parked_until or state.parked_until > state.now:
         return state, []
     state = replace(state, parked_until=None)
     return _retimed(state) if state.tick_at and state.tick_at <= state.now else state, []
 
 
-def _start_next_op(state: State) -> Step:
+def _start_next_op(state: State) -> Transition:
     if state.op or state.paused or state.parked_until:
         return state, []
     name, wake = f"s{state.ops + 1}", state.next_wake
@@ -80,7 +80,7 @@ def _child(state: State, name: str, facts: Json, *labels: str) -> StartChild:
     return StartChild(name, LOOP, data, purpose="pass" if "pass" in facts else None)
 
 
-def _set_timer(state: State) -> Step:
+def _set_timer(state: State) -> Transition:
     """One that is already due needs no timer: it runs when the op in its way ends."""
     at = wake[0] if (wake := state.next_wake) and wake[0] > state.now else None
     if at == state.timer_at:
@@ -98,7 +98,7 @@ def _retimed(state: State) -> State:
 # The inbox
 
 
-def _message_received(state: State, data: Json) -> Step:
+def _message_received(state: State, data: Json) -> Transition:
     message, held = Held(data["id"], data["urgency"] == "interrupt", data.get("asker")), list(state.held)
     held.insert(sum(each.goes_first for each in held) if message.goes_first else len(held), message)
     return replace(state, held=tuple(held), active_at=state.now), _interrupt(state) if message.goes_first else []
@@ -122,7 +122,7 @@ def _cleared(state: State, *parts: str, **changes: Any) -> State:
     return replace(state, op=op, kept=_without(state.kept, *parts), **changes)
 
 
-def _workspace_reset(state: State, data: Json) -> Step:
+def _workspace_reset(state: State, data: Json) -> Transition:
     places = [state.workspace["place"]] if state.workspace else []
     discards: list[Command] = [Hook("discard", {"place": place}) for place in places]
     discards += [_discard_snapshots(state, state.op, None)] if state.op else []
@@ -136,7 +136,7 @@ def _discard_snapshots(state: State, op: Op, but: str | None) -> Hook:
 # Finishing
 
 
-def _child_changed(state: State, data: Json) -> Step:
+def _child_changed(state: State, data: Json) -> Transition:
     op, status, report = state.op, data["status"], data | data.get("state", {})
     if status in ("running", "suspended"):
         return replace(state, op=replace(op, stage=status)) if op and op.name == report["child"] else state, []
@@ -146,7 +146,7 @@ def _child_changed(state: State, data: Json) -> Step:
     return _op_ended(state, op, report, spent) if op and op.name == report["child"] else _pass_ended(state, report)
 
 
-def _op_ended(state: State, op: Op, report: Json, spent: int) -> Step:
+def _op_ended(state: State, op: Op, report: Json, spent: int) -> Transition:
     facts, status = report.get("facts", {}), report["status"]
     if facts.get("parked_until") and report["stop"] == "budget_exceeded":
         state = replace(state, parked_until=facts["parked_until"])
@@ -210,7 +210,7 @@ def _keep(state: State, op: Op, facts: Json, *, completed: bool, unseen: bool) -
     return state
 
 
-def _take_workspace(state: State, op: Op, facts: Json) -> Step:
+def _take_workspace(state: State, op: Op, facts: Json) -> Transition:
     """A recorded change stands even if the op then failed. Whatever else the op stored goes."""
     if not facts.get("touched_workspace"):
         return state, []
@@ -225,31 +225,31 @@ def _take_workspace(state: State, op: Op, facts: Json) -> Step:
 # Episodes and passes
 
 
-def _episode_added(state: State, data: Json) -> Step:
+def _episode_added(state: State, data: Json) -> Transition:
     assert state.op
     count = state.episodes_since_pass + 1
     due = data.get("every") and count >= data["every"]
     return replace(state, episodes_since_pass=count, op=replace(state.op, stage="pass_due") if due else None), []
 
 
-def _episode_lost(state: State, data: Json) -> Step:
+def _episode_lost(state: State, data: Json) -> Transition:
     return replace(_failing(state, "episode_lost"), op=None), []
 
 
-def _start_due_pass(state: State) -> Step:
+def _start_due_pass(state: State) -> Transition:
     if not (state.op and state.op.stage == "pass_due") or state.passing:
         return state, []
     return _start_pass(replace(state, op=replace(state.op, stage="pass")), {})
 
 
-def _start_pass(state: State, data: Json) -> Step:
+def _start_pass(state: State, data: Json) -> Transition:
     if state.passing:
         return state, []
     state = replace(state, passing=True, passes=state.passes + 1, episodes_since_pass=0)
     return state, [_child(state, f"p{state.passes}", {"pass": True})]
 
 
-def _pass_ended(state: State, report: Json) -> Step:
+def _pass_ended(state: State, report: Json) -> Transition:
     state = replace(state, passing=False)
     if not (state.op and state.op.stage == "pass"):
         return state, []
@@ -260,8 +260,8 @@ def _pass_ended(state: State, report: Json) -> Step:
     return replace(state, op=None), []
 
 
-def _retiming(field: str) -> Callable[[State, Json], Step]:
-    def retime(state: State, data: Json) -> Step:
+def _retiming(field: str) -> Callable[[State, Json], Transition]:
+    def retime(state: State, data: Json) -> Transition:
         changes: Any = {field: data["timing"]}
         state = replace(state, **changes)
         return _retimed(state) if field == "heartbeat" or state.heartbeat == "profile" else state, []
@@ -269,7 +269,7 @@ def _retiming(field: str) -> Callable[[State, Json], Step]:
     return retime
 
 
-_TRANSITIONS: dict[str, Callable[[State, Json], Step]] = {
+_TRANSITIONS: dict[str, Callable[[State, Json], Transition]] = {
     "run_started": _retiming("profile_timing"),
     "profile_changed": _retiming("profile_timing"),
     "heartbeat_set": _retiming("heartbeat"),

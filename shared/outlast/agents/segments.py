@@ -5,12 +5,12 @@ from dataclasses import replace
 from pydantic import TypeAdapter
 
 from outlast.engine.workflow import Command, End, Event, Hook, Record, SetTimer, StartActivity, StartChild, Workflow
-from outlast.loop.flow import NOTIFY_PAUSES, TOOL_ATTEMPTS, Decide, Step, end_of, next_turn
+from outlast.loop.flow import NOTIFY_PAUSES, TOOL_ATTEMPTS, Decide, Transition, end_of, next_turn
 from outlast.loop.state import State
 
 
 def with_segments(inner: Decide) -> Decide:
-    def decide(state: State | None, event: Event) -> Step:
+    def decide(state: State | None, event: Event) -> Transition:
         if state and event.type == "followup_due":
             facts = {"booking": None, "chain": state.facts.get("chain", 0) + 1}
             return next_turn(replace(state.noting(**facts), prepared=False, free_rounds=state.rounds))
@@ -24,7 +24,7 @@ def with_segments(inner: Decide) -> Decide:
     return decide
 
 
-def _segment_ended(state: State, commands: list[Command], end: End) -> Step:
+def _segment_ended(state: State, commands: list[Command], end: End) -> Transition:
     facts, completed = state.facts, end.status == "completed"
     segment = 1 if "op" in facts else facts.get("chain", 0) + 1
     quiet = facts.get("silent") if completed else end.status != "stopped" or end.stop == "skipped"

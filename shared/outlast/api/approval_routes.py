@@ -65,9 +65,7 @@ def _check_the_edit(job: Run, parts: Json) -> None:
         overlay = Overlay.model_validate(parts)
     except ValidationError as error:
         raise invalid(error.errors()) from None
-    deployed, began_under = (
-        manifest(),
-        RefinePolicy.model_validate(history.event_at(request.engine, job.id, 1)[1]["policy"]),
-    )
+    deployed = manifest()
+    began_under = RefinePolicy.model_validate(history.event_at(request.engine, job.id, 1)[1]["policy"])
     overlay.check(kind_named(job.kind), deployed.routes, began_under.ceilings)
     versions.check(request.engine, deployed, job.kind, overlay)

@@ -12,7 +12,7 @@ from outlast.api.content import ClientToolsets, Input
 from outlast.api.problems import Problem
 from outlast.engine.workflow import Json
 from outlast.loop.heartbeat import Heartbeat
-from outlast.loop.limits import Amount, Count, Positive, UsageBounds, WaitSeconds
+from outlast.loop.limits import PLAIN, Amount, Count, Narrowing, UsageBounds
 from outlast.loop.mandate import Label, Labels, Name, ParallelChildren
 from outlast.wire import Period, Role, RunState
 from outlast.wire.agents import Control, Urgency
@@ -21,8 +21,6 @@ MAX_BODY_BYTES = 4 * 1024 * 1024
 MAX_SIGNAL_BYTES = 256 * 1024
 MAX_DEPTH = 64
 
-# Ids and names reach SQL and logs, so they are plain.
-PLAIN = r"^[A-Za-z0-9._:@+-]{1,128}$"
 SCOPE = r"^[A-Za-z0-9._:/@+-]{1,300}$"
 Plain = Annotated[str, Field(pattern=PLAIN)]
 
@@ -31,13 +29,7 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class _RunSettings(Body):
-    max_steps: Count | None = None
-    max_total_tokens: Positive | None = None
-    max_output_tokens: Positive | None = None
-    budget_tokens: Amount | None = None
-    budget_usd_micros: Amount | None = None
-    approval_timeout: WaitSeconds | None = None
+class _RunSettings(Narrowing, Body):
     max_request_bytes: Count | None = None
     read_only: bool | None = None
     loop_guard: bool | None = None

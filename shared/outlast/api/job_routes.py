@@ -30,7 +30,7 @@ def start_sample(wanted: StartSample, idempotency_key: IdempotencyKey = None) ->
         kind, policy, concurrency = admit_sample(wanted, tenant)
         draw = new_run(wanted.kind, kind, tenant, None, {}, {"input": wanted.input})
         limits = Limits.model_validate(draw.data["limits"]).at_most({"max_total_tokens": wanted.max_total_tokens})
-        draw.data["limits"] = limits.model_dump(mode="json", exclude_defaults=True)
+        draw.data["limits"] = limits.stored()
         settings = wanted.model_dump(include={"strategy", "draws", "scorer", "threshold"}, exclude_none=True)
         return batch_of(draw, kind, policy.draw_effects, settings | {"concurrency": concurrency})
 
@@ -49,9 +49,8 @@ def start_evaluation(wanted: StartEvaluation, idempotency_key: IdempotencyKey = 
         if wanted.scorer:
             refuse_unknown_scorer(wanted.scorer)
         task = wanted.model_dump(mode="json", exclude={"run_id", "ceilings"}, exclude_none=True)
-        if wanted.seed is not None and len({json.dumps(each, sort_keys=True) for each in task["candidates"]}) < len(
-            task["candidates"]
-        ):
+        distinct = {json.dumps(each, sort_keys=True) for each in task["candidates"]}
+        if wanted.seed is not None and len(distinct) < len(wanted.candidates):
             raise Problem(422, "identical_candidates", "Two of the pool's candidates are the same.")
         return _job(
             "evaluate",
@@ -78,7 +77,7 @@ def start_probe(wanted: StartProbe, idempotency_key: IdempotencyKey = None) -> R
         confined = {"probe": run.id, "effects": allowed if wanted.effects is None else wanted.effects}
         facts, limits = source.start_again(wanted.overlay, kind.limits, confined)
         task = source.task_again | {"overlay": wanted.overlay.parts}
-        data = _started(run.tenant, limits.model_dump(mode="json", exclude_defaults=True), facts)
+        data = _started(run.tenant, limits.stored(), facts)
         return NewRun(
             LOOP,
             run.kind,

@@ -8,9 +8,9 @@ from typing import Annotated, TypeVar
 from aws_lambda_powertools.event_handler.openapi.params import Query
 from pydantic_core import to_json
 
-from outlast.api.bodies import PLAIN
 from outlast.api.problems import Problem
 from outlast.engine.database import Database, Row
+from outlast.loop.limits import PLAIN
 
 T = TypeVar("T")
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from aws_lambda_powertools.event_handler import Response
 from pydantic import BaseModel
 
+from outlast.text import by_field
 from outlast.wire import ProblemDetails
 
 MAX_DETAIL_CHARS = 1000
@@ -34,6 +35,4 @@ def reply(body: BaseModel, status: int = 200) -> Reply:
 
 
 def invalid(errors: Iterable[Mapping[str, Any]]) -> Problem:
-    """Pydantic's errors, by field and without the values."""
-    causes = (f"{'.'.join(map(str, error['loc']))}: {error['msg']}".lstrip(": ") for error in errors)
-    return Problem(422, "invalid_request", "; ".join(causes))
+    return Problem(422, "invalid_request", by_field(errors))

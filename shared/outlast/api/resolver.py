@@ -34,7 +34,7 @@ from outlast.wire import Key, ProblemDetails, Role
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
-_IN_A_PATH = r"[A-Za-z0-9._:@+-]{1,200}"
+ID_IN_A_PATH = r"[A-Za-z0-9._:@+-]{1,200}"
 ROLES: tuple[Role, ...] = get_args(Role)  # each may do all that those before it may
 
 
@@ -158,7 +158,7 @@ class Resolver(APIGatewayHttpResolver):
             request.key = _authenticate(guard.role)
         if guard.all_tenants and request.key.tenant:
             raise Problem(403, "tenant_key", "This needs a key that belongs to no tenant.")
-        if not all(re.fullmatch(_IN_A_PATH, id) for id in ids.values()):
+        if not all(re.fullmatch(ID_IN_A_PATH, id) for id in ids.values()):
             raise Problem(404, "not_found", "The path holds something that is not an id.")
         event = request.event.raw_event
         body = read_body(event, guard.max_body)

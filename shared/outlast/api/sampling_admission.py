@@ -50,10 +50,8 @@ def refuse_unknown_scorer(scorer: Scorer) -> None:
 
 def batch_of(draw: NewRun, kind: Kind, effects: Sequence[str], settings: Json) -> NewRun:
     """The job that runs `draw` several times."""
-    data, task = (
-        draw.data,
-        {name: value for name, value in draw.payload.items() if name not in ("salt", "workspace", "memory_scope")},
-    )
+    data = draw.data
+    task = {name: value for name, value in draw.payload.items() if name not in ("salt", "workspace", "memory_scope")}
     each = {
         "task": task,
         "limits": data["limits"],

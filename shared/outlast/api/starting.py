@@ -202,7 +202,7 @@ def new_run(name: str, kind: Kind, tenant: str | None, thread_id: str | None, na
         versions.check(request.engine, manifest(), name, active.overlay)
         payload = payload | {"overlay": active.overlay.parts}
     try:
-        limits = active.overlay.over(kind.limits).narrowed(narrowing).model_dump(mode="json", exclude_defaults=True)
+        limits = active.overlay.over(kind.limits).narrowed(narrowing).stored()
     except Widens as error:
         raise Problem(422, "widens_profile", f"{error}.") from None
     data: Json = {"limits": limits, "by": request.key.id, "tenant_declared": tenant != request.key.tenant}

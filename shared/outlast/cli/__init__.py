@@ -20,7 +20,7 @@ from outlast.cli import (
     tenants,
 )
 from outlast.cli.output import say
-from outlast.connection import ApiError
+from outlast.client.connection import ApiError
 from outlast.local.errors import LocalError
 
 app = typer.Typer(

@@ -7,7 +7,7 @@ import typer
 from outlast.cli.groups import group
 from outlast.cli.output import AsJson, inline, json_object, say, say_one, say_table
 from outlast.client import Client
-from outlast.connection import ApiError
+from outlast.client.connection import ApiError
 from outlast.wire import Approval, Decided
 
 Signal = Annotated[str | None, typer.Argument(help="Needed when the run waits on several calls.")]

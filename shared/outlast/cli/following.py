@@ -3,9 +3,9 @@
 import typer
 
 from outlast.cli.approvals import ask_about
-from outlast.cli.output import inline, say, say_one
+from outlast.cli.output import say, say_one
 from outlast.client import Client
-from outlast.text import visible
+from outlast.text import as_text, visible
 from outlast.wire import Event, Run, RunNotCompleted
 
 EXIT_NOT_COMPLETED, EXIT_SUSPENDED = 1, 3
@@ -57,7 +57,7 @@ def follow(client: Client, run: Run, as_json: bool) -> None:
 def result(run: Run) -> str:
     if run.status != "completed":
         return str(RunNotCompleted(run))
-    return run.output if isinstance(run.output, str) else inline(run.output)
+    return as_text(run.output)
 
 
 def _progress(event: Event) -> str | None:

@@ -11,7 +11,7 @@ from outlast.cli.kinds import OverlayFile
 from outlast.cli.output import AsJson, inline, json_object, say, say_json
 from outlast.cli.spend import dollars, micros
 from outlast.client import Client
-from outlast.connection import ApiError
+from outlast.client.connection import ApiError
 from outlast.wire import Status
 
 EXIT_REGRESSION, EXIT_NOT_EVALUATED, AT_ONCE = 1, 2, 8
@@ -90,11 +90,10 @@ def evaluate(
         run.run_id for run in islice(client.runs(kind=kind, status=status, tenant=tenant, purpose="agent"), limit)
     ]
     candidate = {"overlay": overlay and json_object(overlay.read_bytes()), "model": model}
+    scoring = _scorer(scorer, judge_model, target)
     rows: list[dict[str, Any]] = []
     for batch in (sources[start : start + AT_ONCE] for start in range(0, len(sources), AT_ONCE)):
-        for source, started in [
-            (id, _start(client, id, candidate, _scorer(scorer, judge_model, target))) for id in batch
-        ]:
+        for source, started in [(id, _start(client, id, candidate, scoring)) for id in batch]:
             rows.append(row := {"run_id": source, **_finish(client, started)})
             say(f"[{len(rows)}/{len(sources)}] {source}: {row['result']}" + _details(row) * (not as_json), err=as_json)
     results = [row["result"] for row in rows]

@@ -8,7 +8,7 @@ import typer
 
 from outlast.cli.output import AsJson, inline, json_object, say_json, say_one, say_table
 from outlast.client import Client
-from outlast.improving import Which
+from outlast.client.improving import Which
 from outlast.wire.kinds import Policy, Profile
 
 OverlayFile = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The overlay, as JSON.")]

@@ -13,6 +13,7 @@ from outlast.cli.groups import group
 from outlast.cli.output import AsJson, inline, json_object, say, say_json, say_one, say_table
 from outlast.cli.spend import dollars
 from outlast.client import Client
+from outlast.text import as_text
 from outlast.wire import Decided, Status, Steered
 from outlast.wire.mesh import TreeNode
 
@@ -118,7 +119,7 @@ def messages(run_id: str, as_json: AsJson = False) -> None:
     for part in (part for message in messages for part in message["parts"]):
         body = part.get("content", part.get("args"))
         label = " ".join(filter(None, (part["part_kind"], part.get("tool_name"))))
-        say(f"[{label}] {body if isinstance(body, str) else inline(body)}")
+        say(f"[{label}] {as_text(body)}")
 
 
 @app.command()

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from outlast.administration import LedgerFilters
 from outlast.cli.groups import group
 from outlast.cli.output import AsJson, say_one, say_table
 from outlast.client import Client
+from outlast.client.administration import LedgerFilters
 from outlast.wire import Period
 
 Tenant = Annotated[str | None, typer.Option(help="Without one, for each tenant that has none of its own.")]

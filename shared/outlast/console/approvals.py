@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from outlast.api.bodies import parse_json
 from outlast.api.link_routes import MESSAGES_BEFORE
-from outlast.connection import run_path
+from outlast.client.connection import run_path
 from outlast.console.visit import Visit, redirect, route
 from outlast.engine.workflow import Json
 from outlast.wire import Approval, ApprovalPage, MessagePage

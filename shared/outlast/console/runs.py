@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import get_args
 
-from outlast.connection import run_path
+from outlast.client.connection import run_path
 from outlast.console.approvals import with_what_came_before
 from outlast.console.timeline import timeline_of
 from outlast.console.visit import Visit, redirect, route

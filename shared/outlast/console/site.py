@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from outlast.api.problems import Problem
 from outlast.api.resolver import Services, as_problem
-from outlast.connection import ApiError
+from outlast.client.connection import ApiError
 from outlast.console import agents, approvals, overlays, runs, spend  # noqa: F401
 from outlast.console.visit import HOME, ROUTES, SESSION_SECONDS, Visit, redirect, route
 from outlast.engine.workflow import Json

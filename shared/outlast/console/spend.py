@@ -14,10 +14,8 @@ DAYS, TOP = 30, 10
 @route("GET /spend")
 def show_spend(visit: Visit) -> Json:
     assert visit.key
-    tenant, since = (
-        visit.key.tenant or visit.query.get("tenant"),
-        visit.now.astimezone(UTC).date() - timedelta(DAYS - 1),
-    )
+    tenant = visit.key.tenant or visit.query.get("tenant")
+    since = visit.now.astimezone(UTC).date() - timedelta(DAYS - 1)
     groupings: tuple[Any, ...] = ("day", "tenant", "model")
     totals = {by: list(visit.api.usage([by], tenant=tenant, since=since)) for by in groupings}
     is_priced = any(total.cost_usd_micros for total in totals["day"])

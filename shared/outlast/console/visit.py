@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from outlast import pages
 from outlast.api.bodies import MAX_BODY_BYTES, read_body
 from outlast.api.problems import Problem
-from outlast.api.resolver import ROLES, Services
+from outlast.api.resolver import ID_IN_A_PATH, ROLES, Services
 from outlast.api.routes import app
 from outlast.client import Client
 from outlast.engine.codec import CorruptHistory
@@ -37,9 +37,7 @@ def route(line: str) -> Callable[[Callable[..., Json]], Callable[..., Json]]:
     method, path = line.split()
 
     def register(handler: Callable[..., Json]) -> Callable[..., Json]:
-        ROUTES.append(
-            (method, re.compile("/console" + path.replace("*", "([A-Za-z0-9._:@+-]{1,200})") + "/?"), handler)
-        )
+        ROUTES.append((method, re.compile("/console" + path.replace("*", f"({ID_IN_A_PATH})") + "/?"), handler))
         return handler
 
     return register

@@ -157,12 +157,11 @@ class Change:
 
     def _undecided(self) -> list[Event]:
         """One change may decide several times, and must fold no event twice."""
-        return [event for event in (*self._stored_undecided(), *self.events) if event.sequence > self.run.decided]
+        stored = self._stored_undecided() if self.run.decided < self._before.sequence else []
+        return [*stored, *(event for event in self.events if event.sequence > self.run.decided)]
 
     def _stored_undecided(self) -> list[Event]:
-        if self._before.decided < self._before.sequence:
-            raise Refused  # they have to be read, under the lock
-        return []
+        raise Refused  # they have to be read, under the lock
 
     def _carry_out(self, command: Command) -> None:
         match command:
@@ -240,5 +239,5 @@ class LockedChange(Change):
         super().finish(task)
 
     def _stored_undecided(self) -> list[Event]:
-        rows = self.session.all(SQL["undecided_events"], run_id=self.run.id, decided=self._before.decided)
+        rows = self.session.all(SQL["undecided_events"], run_id=self.run.id, decided=self.run.decided)
         return [Event(**row) for row in rows]

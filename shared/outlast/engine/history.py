@@ -39,10 +39,13 @@ def read_verified(engine: Engine, run: Run, position: Position, latest: Sequence
     return events
 
 
+def payload_of(engine: Engine, run_id: str, event: StoredEvent) -> Json:
+    return engine.codec.decode(run_id, event.payload) if event.payload else {}
+
+
 def event_at(engine: Engine, run_id: str, sequence: int) -> tuple[StoredEvent, Json]:
-    """With its payload, which is empty if it has none."""
     for event in read(engine, run_id, sequence - 1, sequence):
-        return event, engine.codec.decode(run_id, event.payload) if event.payload else {}
+        return event, payload_of(engine, run_id, event)
     raise _broken(engine, run_id, f"event {sequence} is missing")
 
 

@@ -1,7 +1,7 @@
 """A job's transitions. Pure. It plans a wave, waits for all of it, and plans again."""
 
 from outlast.engine.workflow import Command, End, Event, Json, OpenWait, StartActivity, StartChild
-from outlast.loop.flow import TOOL_ATTEMPTS, Decide, Step
+from outlast.loop.flow import TOOL_ATTEMPTS, Decide, Transition
 from outlast.loop.limits import Limits
 from outlast.loop.state import LOOP, State
 
@@ -10,7 +10,7 @@ PURPOSES = {"s": "draw", "c": "score", "e": "replay", "p": "probe", "g": "stage"
 
 
 def with_jobs(inner: Decide) -> Decide:
-    def decide(state: State | None, event: Event) -> Step:
+    def decide(state: State | None, event: Event) -> Transition:
         data = event.data
         if "job" not in (state.facts if state else data.get("facts", ())):
             return inner(state, event)
@@ -45,7 +45,7 @@ def _start(name: str, start: Json, planned: Event) -> StartChild:
     return StartChild(name, LOOP, start | {"facts": start["facts"] | where}, purpose=PURPOSES[name[0]])
 
 
-def _child_changed(state: State, event: Event) -> Step:
+def _child_changed(state: State, event: Event) -> Transition:
     data = event.data
     if "state" not in data:
         return state.noting(wave=state.facts["wave"] | {data["child"]: data["status"]}), []
@@ -55,5 +55,5 @@ def _child_changed(state: State, event: Event) -> Step:
     return (state, []) if wave else _plan(state, event)
 
 
-def _plan(state: State, event: Event) -> Step:
+def _plan(state: State, event: Event) -> Transition:
     return state.noting(wave={}), [StartActivity(f"plan:{event.sequence}", "plan", "tool", TOOL_ATTEMPTS)]

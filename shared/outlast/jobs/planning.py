@@ -50,7 +50,7 @@ class Job:
         name = f"{letter}{counts[letter]}"
         facts = {"mesh": state.facts.get("mesh"), "budgets_above": state.budgets, **facts}
         self._children[name] = {
-            "limits": limits.model_dump(mode="json", exclude_defaults=True),
+            "limits": limits.stored(),
             "tenant_declared": self.started["tenant_declared"],
             "facts": facts,
             "labels": sorted(labels),

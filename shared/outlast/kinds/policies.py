@@ -12,7 +12,7 @@ from outlast.engine.sql import to_json
 from outlast.engine.workflow import Json
 from outlast.kinds.overlay import Ceilings
 from outlast.kinds.sql import SQL
-from outlast.loop.limits import Options
+from outlast.loop.limits import Options, Stored
 from outlast.loop.mandate import Labels, Names
 from outlast.loop.policy import Effect
 from outlast.tenants import audit
@@ -30,7 +30,7 @@ class Stale(Exception):
     pass
 
 
-class KindPolicy(Options):
+class KindPolicy(Stored):
     NAME: ClassVar[str]
 
     @classmethod
@@ -48,7 +48,7 @@ class KindPolicy(Options):
             [old] = session.all(SQL["lock_policy"], kind=kind, name=cls.NAME)
             if expected not in (None, old["revision"]):
                 raise Stale(f"The policy is at revision {old['revision']}, not {expected}.")
-            new = cls.model_validate(edit(old["body"])).model_dump(mode="json", exclude_defaults=True)
+            new = cls.model_validate(edit(old["body"])).stored()
             session.all(SQL["set_policy"], kind=kind, name=cls.NAME, body=to_json(new))
             changes = cls._changes(old["body"], new)
             audit.record(

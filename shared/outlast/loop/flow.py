@@ -13,11 +13,11 @@ TOOL_ATTEMPTS = 3
 NOTIFY_PAUSES = (5, 30, 120, 600, 1800, 3600, 4 * 3600, 12 * 3600)
 GUARD_WINDOW, GUARD_WARNS_AT, GUARD_STOPS_AT = 30, 3, 5
 
-Step: TypeAlias = tuple[State, list[Command]]
-Decide: TypeAlias = Callable[[State | None, Event], Step]  # a feature's flow wraps one in another
+Transition: TypeAlias = tuple[State, list[Command]]
+Decide: TypeAlias = Callable[[State | None, Event], Transition]  # a feature's flow wraps one in another
 
 
-def decide(state: State | None, event: Event) -> Step:
+def decide(state: State | None, event: Event) -> Transition:
     data = event.data
     if state is None:
         return next_turn(
@@ -55,7 +55,7 @@ def is_suspended(state: State) -> bool:
 # Turns
 
 
-def next_turn(state: State, delay: float = 0) -> Step:
+def next_turn(state: State, delay: float = 0) -> Transition:
     if state.out_of_tokens:
         return state, [End("stopped", "tokens_exhausted")]
     attempts = state.limits.model_attempts - state.failed_attempts
@@ -64,16 +64,16 @@ def next_turn(state: State, delay: float = 0) -> Step:
     return replace(state, model_tasks=state.model_tasks + 1), [task]
 
 
-def _prepared(state: State, event: Event) -> Step:
+def _prepared(state: State, event: Event) -> Transition:
     return next_turn(replace(state, prepared=True, limits=Limits.model_validate(event.data["limits"])))
 
 
-def _request_sent(state: State, event: Event) -> Step:
+def _request_sent(state: State, event: Event) -> Transition:
     data = event.data
     return replace(state, steers=state.steers - data.get("steers", 0), resets=state.resets + data.get("reset", 0)), []
 
 
-def _turn_completed(state: State, event: Event) -> Step:
+def _turn_completed(state: State, event: Event) -> Transition:
     state, _ = _request_sent(state, event)
     state = replace(
         state, turns=state.turns + 1, failed_attempts=0, postponements=0, forecast=event.data.get("forecast")
@@ -93,33 +93,33 @@ def _turn_completed(state: State, event: Event) -> Step:
     return _advance(replace(state, rounds=state.rounds + 1, calls=calls, room=room))
 
 
-def _answered(state: State, event: Event) -> Step:
+def _answered(state: State, event: Event) -> Transition:
     """An answer that was written before a steer was read is not the last word."""
     return next_turn(state) if state.steers else (state, [End("completed", "completed", event.sequence)])
 
 
-def _turn_failed(state: State, event: Event) -> Step:
+def _turn_failed(state: State, event: Event) -> Transition:
     state = replace(state, failed_attempts=state.failed_attempts + event.data.get("attempt", 1))
     if "retry_after" not in event.data or state.failed_attempts >= state.limits.model_attempts:
         return _fail(state, event)
     return next_turn(state, delay=event.data["retry_after"])
 
 
-def _turn_postponed(state: State, event: Event) -> Step:
+def _turn_postponed(state: State, event: Event) -> Transition:
     """It spends no attempt. Its next claim reserves nothing ahead, since it may well have to wait again."""
     lost = event.data.get("attempt", 1) - 1
     state = replace(state, failed_attempts=state.failed_attempts + lost, postponements=state.postponements + 1)
     return next_turn(replace(state, forecast=None), delay=event.data["retry_after"])
 
 
-def _fail(state: State, event: Event) -> Step:
+def _fail(state: State, event: Event) -> Transition:
     return state, [End("failed", "failed", event.sequence)]
 
 
 # Rounds
 
 
-def _advance(state: State) -> Step:
+def _advance(state: State) -> Transition:
     """Accept finished calls in call order, then start what may run, or the next turn."""
     commands: list[Command] = []
     while state.accepted < len(state.calls) and state.calls[state.accepted].status == "finished":
@@ -148,7 +148,7 @@ def _advance(state: State) -> Step:
     return replace(state, calls=tuple(calls)), commands
 
 
-def _accept(state: State) -> Step:
+def _accept(state: State) -> Transition:
     call, where = state.calls[state.accepted], {"position": state.accepted}
     room = None if state.room is None else state.room + PLACEHOLDER_BYTES - call.result_bytes
     if room is not None and room < 0:
@@ -167,17 +167,17 @@ def with_call(state: State, position: int, **changes: Any) -> State:
     return replace(state, calls=(*calls[:position], replace(calls[position], **changes), *calls[position + 1 :]))
 
 
-def _finish(state: State, position: int, result: str, result_bytes: int = PLACEHOLDER_BYTES) -> Step:
+def _finish(state: State, position: int, result: str, result_bytes: int = PLACEHOLDER_BYTES) -> Transition:
     digest = hashlib.sha256((state.calls[position].digest + result).encode()).hexdigest()[:10]
     return _advance(with_call(state, position, status="finished", digest=digest, result_bytes=result_bytes))
 
 
-def _tool_completed(state: State, event: Event) -> Step:
+def _tool_completed(state: State, event: Event) -> Transition:
     data = event.data
     return _finish(replace(state, tool_calls=state.tool_calls + 1), data["position"], data["digest"], data["bytes"])
 
 
-def _task_abandoned(state: State, event: Event) -> Step:
+def _task_abandoned(state: State, event: Event) -> Transition:
     if event.data["task"] == "model":
         return _fail(state, event)
     if event.data["task"] == "tool":
@@ -188,20 +188,20 @@ def _task_abandoned(state: State, event: Event) -> Step:
 # Waits
 
 
-def _approval_requested(state: State, event: Event) -> Step:
+def _approval_requested(state: State, event: Event) -> Transition:
     signal = event.data["signal"]
     state = with_call(state, event.data["position"], status="waiting", signal=signal)
     return state, [OpenWait(signal, APPROVAL, event.sequence, state.limits.approval_timeout), _notify(signal, 0)]
 
 
-def _result_requested(state: State, event: Event) -> Step:
+def _result_requested(state: State, event: Event) -> Transition:
     signal = event.data["signal"]
     # The step that follows only takes the client's answer in, so it is safe to redo.
     state = with_call(state, event.data["position"], status="waiting", signal=signal, at_most_once=False)
     return state, [OpenWait(signal, RESULT, event.sequence, state.limits.approval_timeout)]
 
 
-def _wait_closed(state: State, event: Event) -> Step:
+def _wait_closed(state: State, event: Event) -> Transition:
     position = next(i for i, call in enumerate(state.calls) if call.signal == event.data["signal"])
     decision = event.data.get("decision", "expired")
     if decision not in ("reject", "expired"):
@@ -215,13 +215,13 @@ def _notify(signal: str, failures: int) -> StartActivity:
     return StartActivity(f"notify:{failures}:{signal}", "notify", "tool", TOOL_ATTEMPTS, input, delay)
 
 
-def _notification_failed(state: State, event: Event) -> Step:
+def _notification_failed(state: State, event: Event) -> Transition:
     signal, failures = event.data["signal"], event.data["failures"] + 1
     still_open = any(call.signal == signal and call.status == "waiting" for call in state.calls)
     return state, [_notify(signal, failures)] if still_open and failures <= len(NOTIFY_PAUSES) else []
 
 
-_TRANSITIONS: dict[str, Callable[[State, Event], Step]] = {
+_TRANSITIONS: dict[str, Callable[[State, Event], Transition]] = {
     "turn_completed": _turn_completed,
     "turn_failed": _turn_failed,
     "turn_postponed": _turn_postponed,

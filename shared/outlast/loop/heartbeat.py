@@ -9,7 +9,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from outlast.loop.limits import Amount, Count, Limits, Options, Positive, Seconds, WaitSeconds, Widens
+from outlast.loop.limits import PLAIN, Limits, Narrowing, Options, Seconds, Widens
 from outlast.loop.mandate import Label, Labels
 
 SILENT = "HEARTBEAT_OK"
@@ -51,18 +51,12 @@ class Timing(Options):
         return self.model_dump(include={*Timing.model_fields}, exclude_defaults=True)
 
 
-class Heartbeat(Timing):
+class Heartbeat(Narrowing, Timing):
     prompt: str = Field(PROMPT, min_length=1, max_length=8000)
     route: Label | None = None
     flow_labels: Labels = ()
     allow_actions: bool = False
     allow_memory_writes: bool = False
-    max_steps: Count | None = None
-    max_total_tokens: Positive | None = None
-    max_output_tokens: Positive | None = None
-    budget_tokens: Amount | None = None
-    budget_usd_micros: Amount | None = None
-    approval_timeout: WaitSeconds | None = None
 
     @property
     def bounds(self) -> dict[str, Any]:
@@ -95,7 +89,7 @@ class ProfileHeartbeat(Heartbeat):
 
 class Schedule(ProfileHeartbeat):
     kind: str
-    tenant: str | None = Field(None, pattern=r"^[A-Za-z0-9._:@+-]{1,128}$")
+    tenant: str | None = Field(None, pattern=PLAIN)
 
 
 def is_silent(answer: object) -> bool:

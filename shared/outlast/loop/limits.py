@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 YEAR_SECONDS = 365 * 24 * 3600
+PLAIN = r"^[A-Za-z0-9._:@+-]{1,128}$"  # of tenants and ids, which reach SQL and logs
 
 Count = Annotated[int, Field(ge=0, le=2**31 - 1)]
 Positive = Annotated[int, Field(gt=0, le=2**31 - 1)]
@@ -26,6 +27,11 @@ class Widens(ValueError):
 
 class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Stored(Options):
+    def stored(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
 
 
 class UsageBounds(Options):
@@ -58,7 +64,18 @@ class Bounds(Options):
     ] = UsageBounds()
 
 
-class Limits(Bounds):
+class Narrowing(BaseModel):
+    """The bounds that both a run's task and a heartbeat can ask for. `None` leaves one as it is."""
+
+    max_steps: Count | None = None
+    max_total_tokens: Positive | None = None
+    max_output_tokens: Positive | None = None
+    budget_tokens: Amount | None = None
+    budget_usd_micros: Amount | None = None
+    approval_timeout: WaitSeconds | None = None
+
+
+class Limits(Bounds, Stored):
     model_config = ConfigDict(extra="ignore")  # a later release may have stored more
 
     model_attempts: Positive = 4

@@ -1,11 +1,11 @@
 """One agent's authority, which binds all that it delegates to, and the other options of the mesh."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from outlast.loop.limits import Bounds, Options, Positive, Seconds
+from outlast.loop.limits import Bounds, Options, Positive, Seconds, Stored
 
 KIND_PATTERN = r"^[a-z0-9_-]{1,64}$"
 DEFAULT_MODEL = "default"  # the route of a run that has chosen none
@@ -29,7 +29,7 @@ Labels = Annotated[tuple[Label, ...], Field(max_length=256, strict=False), After
 Recheck = Literal["each_call", "until_approved"]
 
 
-class Mandate(Options):
+class Mandate(Stored):
     chain: tuple[Name, ...] = Field(default=(), max_length=256)  # from the root to its holder
     max_depth: int = Field(default=3, ge=0, le=16)
     max_delegations: int = Field(default=16, ge=0, le=256)  # that its holder and all below may still make
@@ -67,9 +67,6 @@ class Mandate(Options):
 
     def allows_model(self, route: str | None) -> bool:
         return self.models is None or (route or DEFAULT_MODEL) in self.models
-
-    def stored(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_defaults=True)
 
     def _narrowed(self, other: "Mandate") -> dict[str, object]:
         tools, read_only = _both(self.tools, other.tools), self.read_only or other.read_only

@@ -13,7 +13,7 @@ from pydantic_ai.agent import AbstractAgent
 from outlast.bridge.members import tool_names
 from outlast.loop.heartbeat import ProfileHeartbeat
 from outlast.loop.lasting import Episodes, Followups, Memory, Sandbox, Workspace
-from outlast.loop.limits import Bounds, Count, Limits, Options, Positive, Seconds
+from outlast.loop.limits import PLAIN, Bounds, Count, Limits, Options, Positive, Seconds
 from outlast.loop.mandate import FlowRules, Label, Mandate, Name, ParallelChildren, PeerBounds, Recheck
 from outlast.loop.manifest import Kind
 from outlast.loop.skill import Skills
@@ -110,7 +110,7 @@ class Profile(Bounds):
     recheck: Recheck = "each_call"
     route: Label | None = None
     mesh: Name | None = None
-    tenant: str | None = Field(None, pattern=r"^[A-Za-z0-9._:@+-]{1,128}$")
+    tenant: str | None = Field(None, pattern=PLAIN)
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

@@ -22,6 +22,7 @@ from outlast.bridge.requests import stop
 from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.loop.profile import ContextReset
+from outlast.loop.round import DROPPED
 from outlast.loop.step import CURRENT_STEP, Proceed, Step
 from outlast.loop.transcript import NOTES_CALL_ID
 
@@ -30,7 +31,6 @@ NOTICE = (
     " to go on. Only the task and your notes will be kept."
 )
 SAVED = "Saved."
-DROPPED = "The call ran, but its result was dropped: it would overflow `max_request_bytes`."
 _FRAMING_BYTES = 1024  # of the notice, and of the call and the result around the notes
 
 

@@ -11,6 +11,7 @@ from pydantic_core import from_json
 from outlast.bridge.errors import describe
 from outlast.bridge.messages import dump_parts, json_size, load_parts
 from outlast.engine.workflow import Json
+from outlast.text import first_bytes
 
 MARKER = "…[truncated]"
 
@@ -38,7 +39,7 @@ def fit(parts: Sequence[ModelRequestPart], max_chars: int, max_bytes: int) -> li
             return _refused(result, f"{over}, so its result was dropped. The call itself ran.")
         if len(cut.encode()) > room:
             notice = f"\n[{over}]{MARKER}"
-            cut = text.encode()[: max(0, room - len(notice.encode()))].decode(errors="ignore") + notice
+            cut = first_bytes(text, max(0, room - len(notice.encode()))) + notice
     if cut is not text:
         result = replace(result, content=[cut, *result.files] if result.files else cut, tool_kind=None)
     return dump_parts([result, *rest])

@@ -7,6 +7,7 @@ from datetime import datetime
 from outlast.engine.rows import StoredEvent
 from outlast.engine.workflow import Json
 
+DROPPED = "The call ran, but its result was dropped: it would overflow `max_request_bytes`."
 _ATTACHED = ("tool-return", "tool-availability-delta")
 
 
@@ -74,8 +75,7 @@ class Round:
             case "result_dropped":
                 for later in self.calls[data["position"] + 1 :]:
                     later.result, later.error = None, ("skipped", "Skipped: the conversation is full.")
-                text = "The call ran, but its result was dropped: it would overflow `max_request_bytes`."
-                call.result, call.error = None, ("failed", text)
+                call.result, call.error = None, ("failed", DROPPED)
 
     def parts(self, ended_as: str | None = None) -> list[Json]:
         """Results in call order, then the content that tools sent along, as Pydantic AI orders them."""

@@ -23,7 +23,7 @@ def prepare(step: Step) -> list[Outcome]:
         setup.task["salt"] = secrets.token_hex(16)
     for add_to in (*step.setups, *step.last_setups):
         add_to(step, setup)
-    data = {"limits": setup.limits.model_dump(mode="json", exclude_defaults=True)}
+    data = {"limits": setup.limits.stored()}
     said = [Outcome("steered", {"id": id, "by": "outlast"}, {"input": text}) for id, text in setup.said.items()]
     return [*said, Outcome("prepared", data, {"task": setup.task, "kept": step.kept})]
 

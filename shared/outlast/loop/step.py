@@ -40,7 +40,7 @@ from outlast.loop.tools import effect_of, labels_of
 from outlast.loop.transcript import Transcript, Transcripts
 
 T = TypeVar("T")
-Judge: TypeAlias = Callable[[str, ToolDefinition | None, Verdict, bool], Verdict]
+CallJudge: TypeAlias = Callable[[str, ToolDefinition | None, Verdict, bool], Verdict]
 
 MAX_FAILURE_CHARS = 2000
 _COUNTED = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
@@ -77,7 +77,7 @@ class Step:
     has_spent: bool = False  # it has sent one
     our_failure: Exception | None = None
     model: Any = None  # in place of the agent's
-    judges: list[Judge] = field(default_factory=list)  # after the policy, in a turn and again before a tool's body
+    judges: list[CallJudge] = field(default_factory=list)  # after the policy, in a turn and again before a tool's body
     requested: Sequence[RequestedCall] = ()  # by the turn
     answer: Json | None = None  # a `result` or an `error` for the call, in place of running it
     cuts_results: bool = True  # at `tool_output_limit`

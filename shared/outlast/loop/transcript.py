@@ -157,7 +157,7 @@ def before_turn(engine: Engine, run: Run, turn: int) -> list[Json]:
     """The messages as they stood when the run made that model call, counting from 0."""
     transcript, turns = Transcript(), 0
     for event in history.read_verified(engine, run, transcript.position, ()):
-        transcript.apply(event, engine.codec.decode(run.id, event.payload) if event.payload else {})
+        transcript.apply(event, history.payload_of(engine, run.id, event))
         if event.type == "turn_completed" and "reply_at" in event.data:
             if turns == turn:
                 return transcript.messages[: event.data["reply_at"]]
@@ -186,7 +186,7 @@ class Transcripts:
         if transcript is None or transcript.position.sequence > run.sequence:
             transcript = Transcript()
         for event in history.read_verified(self._engine, run, transcript.position, latest):
-            transcript.apply(event, self._engine.codec.decode(run.id, event.payload) if event.payload else {})
+            transcript.apply(event, history.payload_of(self._engine, run.id, event))
         transcript.position = history.Position(run.sequence, run.digest)
         self._warm[run.id] = transcript
         if len(self._warm) > WARM_RUNS:

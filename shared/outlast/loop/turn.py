@@ -31,6 +31,7 @@ from outlast.loop.setup import HookFailed, make_input, prepare
 from outlast.loop.state import APPROVAL, PLACEHOLDER_BYTES
 from outlast.loop.step import Step, counted, failure, uncounted
 from outlast.loop.tools import declares, fingerprint, runs_side_by_side
+from outlast.text import first_bytes
 
 MAX_RETRY_AFTER_SECONDS = 24 * 3600
 SHORT_REASON_BYTES = 256
@@ -228,9 +229,7 @@ def _reason_bytes(verdicts: list[Verdict]) -> int:
 
 
 def _shortened(verdict: Verdict) -> Verdict:
-    if not isinstance(verdict, Deny):
-        return verdict
-    return Deny(verdict.reason.encode(errors="replace")[:SHORT_REASON_BYTES].decode(errors="ignore"))
+    return Deny(first_bytes(verdict.reason, SHORT_REASON_BYTES)) if isinstance(verdict, Deny) else verdict
 
 
 def _for_the_flow(step: Step, call: RequestedCall, verdict: Verdict) -> Json:

@@ -124,7 +124,7 @@ def _look_up(step: Step, name: str) -> Json | None:
     return {
         "description": definition.agent.description or "",
         "mandate": (theirs.mandate or Mandate()).stored(),
-        "limits": theirs.limits.model_dump(mode="json", exclude_defaults=True),
+        "limits": theirs.limits.stored(),
         "edge": edge.model_dump(mode="json", exclude_unset=True) if edge else {},
         "route": theirs.route,
         "answer_limit": theirs.answer_limit,

@@ -7,7 +7,6 @@ from itertools import groupby
 
 from pydantic_ai import CallDeferred, Tool
 
-from outlast.agents.delivery import as_text
 from outlast.engine import history, runs
 from outlast.engine.keyring import Erased
 from outlast.engine.worker import Outcome
@@ -17,6 +16,7 @@ from outlast.loop.mandate import KIND_PATTERN
 from outlast.loop.results import MARKER
 from outlast.loop.step import Proceed, Step
 from outlast.mesh.authority import task_for_a_child
+from outlast.text import as_text, first_bytes
 
 NAME = "delegate"
 _SCHEMA = {
@@ -158,5 +158,5 @@ def _answer_of(step: Step, record: Json) -> str | None:
 
 def _cut(step: Step, answer: str, limit: int | None) -> str:
     kept = answer[: limit or step.harness.tool_output_limit or None]
-    kept = kept.encode()[: step.state.limits.max_request_bytes // 6 or None].decode(errors="ignore")
+    kept = first_bytes(kept, step.state.limits.max_request_bytes // 6 or None)
     return answer if kept == answer else kept + MARKER

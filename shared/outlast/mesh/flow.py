@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from outlast.engine.workflow import Command, Event, Hook, Json, Send, SetTimer, StartActivity, StartChild
 from outlast.loop import flow
-from outlast.loop.flow import TOOL_ATTEMPTS, Decide, Step, end_of, with_call
+from outlast.loop.flow import TOOL_ATTEMPTS, Decide, Transition, end_of, with_call
 from outlast.loop.mandate import Mandate
 from outlast.loop.state import LOOP, State
 from outlast.mesh import grants
@@ -19,7 +19,7 @@ _GOING = ("running", "suspended")
 
 
 def with_delegation(inner: Decide) -> Decide:
-    def decide(state: State | None, event: Event) -> Step:
+    def decide(state: State | None, event: Event) -> Transition:
         if state is None:
             return inner(state, event)
         state, first = _TRANSITIONS[event.type](state, event) if event.type in _TRANSITIONS else (state, [])
@@ -60,14 +60,14 @@ def _amended(state: State, which: Callable[[Json], bool], **changes: object) -> 
 # Starting
 
 
-def _requested(state: State, event: Event) -> Step:
+def _requested(state: State, event: Event) -> Transition:
     position = event.data["position"]
     asked = {"position": position, "request": event.sequence, "peer": event.data["peer"], "status": "asked"}
     batch = sorted([*_batch(state), asked], key=lambda each: each["position"])
     return with_call(state.noting(batch=batch), position, interruptible=True), []  # nothing has begun yet
 
 
-def _start_batch(state: State) -> Step:
+def _start_batch(state: State) -> Transition:
     batch = _batch(state)
     running = {position for position, call in enumerate(state.calls) if call.status == "running"}
     if any(each["status"] != "asked" for each in batch) or running - {each["position"] for each in batch}:
@@ -97,7 +97,7 @@ def _start_batch(state: State) -> Step:
     return state, commands
 
 
-def _ask_durable_peer(state: State, each: Json) -> Step:
+def _ask_durable_peer(state: State, each: Json) -> Transition:
     input = {"request": each["request"], "peer": each["peer"], "labels": grants.labels_at(state, each["position"])}
     return _amended(state, each.__eq__, status="running", durable=True), [
         StartActivity(f"ask:{each['request']}", "ask_peer", "tool", TOOL_ATTEMPTS, input),
@@ -108,13 +108,13 @@ def _ask_durable_peer(state: State, each: Json) -> Step:
 # Finishing
 
 
-def _child_changed(state: State, event: Event) -> Step:
+def _child_changed(state: State, event: Event) -> Transition:
     data = event.data
     changes = {"status": data["status"], "stop": data.get("stop") or data["status"], "report": data.get("state", {})}
     return _amended(state, lambda each: each.get("child") == data["child"], **changes), []
 
 
-def _peer_answered(state: State, event: Event) -> Step:
+def _peer_answered(state: State, event: Event) -> Transition:
     """By a reply, a refusal or the deadline. Whatever comes after the first is dropped."""
     data = event.data
     waiting = [each for each in _batch(state) if each.get("durable") and each["status"] == "running"]
@@ -130,17 +130,17 @@ def _peer_answered(state: State, event: Event) -> Step:
     return state, [SetTimer("peer_timed_out", None), Hook("stop_asking", {})]
 
 
-def _task_abandoned(state: State, event: Event) -> Step:
+def _task_abandoned(state: State, event: Event) -> Transition:
     return _peer_answered(state, event) if event.data["task"] == "ask_peer" else (state, [])
 
 
-def _interrupt_requested(state: State, event: Event) -> Step:
+def _interrupt_requested(state: State, event: Event) -> Transition:
     """A child that runs alone is interrupted too. A batch is left to end."""
     children = [each["child"] for each in _batch(state) if "child" in each]
     return state, [Send(f":{children[0]}", event.type, {})] if len(children) == 1 else []
 
 
-def _finish_batch(state: State) -> Step:
+def _finish_batch(state: State) -> Transition:
     """A call that asked only once the others had started is left for the next batch."""
     batch, commands = [each for each in _batch(state) if each["status"] != "asked"], list[Command]()
     if any(each["status"] in _GOING for each in batch):
@@ -187,7 +187,7 @@ def _merged(state: State, each: Json, record: Json, *, alone: bool) -> State:
     return state.adding(report.get("usage", {}), report.get("unpriced", 0), labels)
 
 
-def _tool_completed(state: State, event: Event) -> Step:
+def _tool_completed(state: State, event: Event) -> Transition:
     if brought := event.data.get("brought"):  # by calls inside the tool
         state = state.noting(brought=sorted({*state.facts.get("brought", ()), *brought}))
     if not (request := event.data.get("truncated_answer_to")):
@@ -198,7 +198,7 @@ def _tool_completed(state: State, event: Event) -> Step:
     ), []
 
 
-def _wait_answered(state: State, event: Event) -> Step:
+def _wait_answered(state: State, event: Event) -> Transition:
     """An approved call's labels count from now, and it releases the rules that asked only once."""
     facts = next(call.facts for call in state.calls if call.signal == event.data["signal"])
     if event.data["decision"] not in ("approve", "edit") or "labels" not in facts:
@@ -207,7 +207,7 @@ def _wait_answered(state: State, event: Event) -> Step:
     return state.noting(released=released).adding({}, 0, facts["labels"]), []
 
 
-_TRANSITIONS: dict[str, Callable[[State, Event], Step]] = {
+_TRANSITIONS: dict[str, Callable[[State, Event], Transition]] = {
     "delegation_requested": _requested,
     "child_changed": _child_changed,
     "peer_replied": _peer_answered,

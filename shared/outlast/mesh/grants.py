@@ -60,7 +60,7 @@ def start_of_child(state: State, asked: Json, tokens: int | None, delegations: i
         "released": facts.get("released", []) if alone else [],
     }
     labels = labels_at(state, asked["position"])
-    return {"limits": limits.model_dump(mode="json", exclude_defaults=True), "facts": given, "labels": labels}
+    return {"limits": limits.stored(), "facts": given, "labels": labels}
 
 
 def labels_at(state: State, position: int) -> list[str]:

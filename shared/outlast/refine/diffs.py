@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from outlast.agents.delivery import as_text
 from outlast.engine.core import Engine
 from outlast.engine.workflow import Json
 from outlast.refine.recording import Recording, Turn, load
+from outlast.text import as_text
 
 MAX_DETAILED_TURNS, MAX_SHOWN_CHARS = 50, 1000  # so that the report on 16 candidates fits a reply
 

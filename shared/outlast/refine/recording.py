@@ -106,7 +106,7 @@ def load(engine: Engine, run_id: str) -> Recording:
         if event.type == "followup_booked":
             reader.recording.stop = "completed"
             break
-        reader.read(event, engine.codec.decode(run.id, event.payload) if event.payload else {})
+        reader.read(event, history.payload_of(engine, run.id, event))
     return reader.recording
 
 

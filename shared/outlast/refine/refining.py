@@ -19,6 +19,7 @@ from outlast.refine import adoption, evidence
 from outlast.refine.evaluating import report_on, start_again, start_evaluation
 from outlast.refine.recording import load
 from outlast.scorers import unfenced
+from outlast.text import by_field
 
 STAGE_LIMITS = Limits(max_steps=64)
 _FATAL = ("unknown_model", "agent_error", "unknown_kind")
@@ -73,10 +74,8 @@ class _Round:
     def __init__(self, job: Job) -> None:
         self.job, self.progress, self.task = job, job.progress, job.task
         self.source = load(job.engine, self.task["sources"][self.progress["source"]])
-        self.base, self.policy = (
-            Overlay.model_validate(self.progress["base"]),
-            RefinePolicy.model_validate(self.task["policy"]),
-        )
+        self.base = Overlay.model_validate(self.progress["base"])
+        self.policy = RefinePolicy.model_validate(self.task["policy"])
         self.is_parallel = self.task["mode"] == "parallel"
         self.where = {"source": self.source.run.id, "round": self.progress["round"]}
         self.phases: list[Callable[[], bool]] = [
@@ -138,10 +137,7 @@ class _Round:
             deployed = manifest_of(self.job.site.harness)
             overlay.check(deployed.kinds[self.job.run.kind], deployed.routes, self.policy.ceilings)
         except (ValidationError, Refused) as error:
-            causes = error.errors() if isinstance(error, ValidationError) else [{"loc": (), "msg": str(error)}]
-            stage["error"] = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}".lstrip(": ") for e in causes)[
-                :1000
-            ]
+            stage["error"] = (by_field(error.errors()) if isinstance(error, ValidationError) else str(error))[:1000]
             stage |= {"status": "fell_back"} if stage["attempts"] >= self.policy.proposal_attempts else {}
             return
         stage.pop("error", None)
@@ -185,10 +181,8 @@ class _Round:
             due += [stage] * bool(stage["stubbed"])
         for stage in due:
             facts = {"probe": True, "effects": self.policy.probe_effects}
-            stage["probe"], stage["probed"] = (
-                start_again(self.job, "p", self.source, {"overlay": stage["overlay"]}, facts, {}),
-                True,
-            )
+            stage["probe"] = start_again(self.job, "p", self.source, {"overlay": stage["overlay"]}, facts, {})
+            stage["probed"] = True
         return not due
 
     def _id(self, stage: Json) -> str:

@@ -1,12 +1,12 @@
 """The answer check's transitions, around the loop's own. Pure. An answer is final only once a scorer accepts it."""
 
 from outlast.engine.workflow import End, Event, Record, StartActivity, StartChild
-from outlast.loop.flow import TOOL_ATTEMPTS, Decide, Step, next_turn
+from outlast.loop.flow import TOOL_ATTEMPTS, Decide, Transition, next_turn
 from outlast.loop.state import LOOP, State
 
 
 def with_answer_check(inner: Decide) -> Decide:
-    def decide(state: State | None, event: Event) -> Step:
+    def decide(state: State | None, event: Event) -> Transition:
         if state is None or "answer_retries" not in state.facts:
             return inner(state, event)
         checking = state.facts.get("checking")
@@ -28,7 +28,7 @@ def with_answer_check(inner: Decide) -> Decide:
     return decide
 
 
-def _begin(state: State, answered: Event) -> Step:
+def _begin(state: State, answered: Event) -> Transition:
     count = state.facts.get("checks", 0) + 1
     facts = {"score": {"answer": answered.sequence}, "mesh": state.facts.get("mesh"), "budgets_above": state.budgets}
     start = {"limits": {"max_request_bytes": state.limits.max_request_bytes}, "facts": facts}
@@ -36,7 +36,7 @@ def _begin(state: State, answered: Event) -> Step:
     return state.noting(checks=count, checking=checking), [StartChild(f"c{count}", LOOP, start, purpose="score")]
 
 
-def _scored(state: State, event: Event, inner: Decide) -> Step:
+def _scored(state: State, event: Event, inner: Decide) -> Transition:
     data, checking = event.data, state.facts["checking"]
     if data["status"] == "stopped":
         return state.noting(last_turn=None), [End("stopped", data["stop"])]

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 from pydantic_ai import RunUsage
 
-from outlast.agents.delivery import as_text
 from outlast.bridge.boundary import Exchange
 from outlast.bridge.messages import json_size
 from outlast.bridge.requests import Halt
@@ -22,14 +21,11 @@ from outlast.loop.setup import call
 from outlast.loop.step import Proceed, Step, counted, failure
 from outlast.loop.turn import failed_turn
 from outlast.scorers import Attempt, Misconfigured
+from outlast.text import as_text, first_bytes
 
 MAX_REASON_BYTES, MAX_RESULT_BYTES = 4096, 16 * 1024
 
 _ASKING = ContextVar("outlast_asking", default=False)
-
-
-def cut(text: str, most: int = MAX_REASON_BYTES) -> str:
-    return text.encode(errors="replace")[:most].decode(errors="ignore")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +99,7 @@ def _attempt(step: Step, wanted: Json, named: Json) -> Attempt | None:
         {
             "tool": part["tool_name"],
             "outcome": part["outcome"],
-            "content": cut(as_text(part["content"]), MAX_RESULT_BYTES),
+            "content": first_bytes(as_text(part["content"]), MAX_RESULT_BYTES),
         }
         for message in transcript.closed(run)
         for part in message["parts"]
@@ -126,5 +122,5 @@ def _checked(verdict: object) -> Json:
         case {"score": int() | float() as score, **rest} if not rest and math.isfinite(score):
             return {"score": float(score) + 0.0}  # which makes -0.0 plain
         case {"reject": str(reason), **rest} if not rest:
-            return {"reject": cut(reason)}
+            return {"reject": first_bytes(reason, MAX_REASON_BYTES)}
     raise ValueError('a scorer must return {"score": <a finite number>} or {"reject": <text>}')

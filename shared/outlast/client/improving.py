@@ -1,13 +1,13 @@
 """The client's methods for sampling, evaluation and refinement, and for a kind's policies and overlays.
 
-Those that start something return a run. Once it has ended, a job's `output` is its report.
+Those that start something take an `idempotency_key`, and return a run. An ended job's `output` is its report.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 from urllib.parse import quote
 
-from outlast.connection import Connection, Input, given
+from outlast.client.connection import Connection, Input, given
 from outlast.wire import Run
 from outlast.wire.kinds import OverlayDiff, Policy, Profile, Version, VersionSummary
 

@@ -5,7 +5,7 @@ from datetime import date
 from typing import Literal, TypedDict, Unpack
 from urllib.parse import quote
 
-from outlast.connection import Connection, run_path
+from outlast.client.connection import Connection, run_path
 from outlast.wire import AuditEntry, Budget, Erasure, Key, LedgerEntry, NewKey, Period, Role, TenantLimits, UsageTotal
 from outlast.wire.mesh import Mesh, MeshChange
 

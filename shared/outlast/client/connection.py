@@ -67,8 +67,8 @@ class Connection:
     def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
         self.close()
 
-    def _start(self, path: str, body: dict[str, Any], idempotency_key: str | None = None) -> Run:
-        headers = {"idempotency-key": idempotency_key or secrets.token_hex(16)}  # makes our own retries safe
+    def _start(self, path: str, body: dict[str, Any]) -> Run:
+        headers = {"idempotency-key": body.pop("idempotency_key", None) or secrets.token_hex(16)}  # so a retry is safe
         return Run(**self._request("POST", path, json=to_jsonable_python(body, bytes_mode="base64"), headers=headers))
 
     def _pages(self, path: str, **filters: object) -> Iterator[dict[str, Any]]:

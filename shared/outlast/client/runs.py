@@ -1,4 +1,4 @@
-"""A client of the HTTP API."""
+"""The client's methods for runs and approvals."""
 
 import secrets
 from base64 import b64decode
@@ -8,26 +8,18 @@ from urllib.parse import quote
 
 from pydantic_core import to_jsonable_python
 
-from outlast.administration import Administration
-from outlast.connection import MAX_WAIT_SECONDS, Input, run_path, waits_within
-from outlast.improving import Improving
-from outlast.named_agents import NamedAgents
+from outlast.client.connection import MAX_WAIT_SECONDS, Connection, Input, run_path, waits_within
 from outlast.wire import Approval, Event, EventPage, EventsLink, Run, RunSummary, Status, Steered
 from outlast.wire.agents import File, FileContent
 from outlast.wire.mesh import TreeNode
 
 
-class Client(Administration, NamedAgents, Improving):
-    """`url`, `api_key` and `authorizer` default to `OUTLAST_URL`, `OUTLAST_API_KEY` and `OUTLAST_AUTHORIZER`.
-
-    `authorizer` gets requests past one in API Gateway: a JWT, or "iam" to sign them with your AWS credentials.
-    """
-
+class Runs(Connection):
     def start(
         self, /, kind: str, input: Input | None = None, *, idempotency_key: str | None = None, **settings: Any
     ) -> Run:
         """Start a run. `settings` are the other fields of `POST /v1/runs`, such as `thread_id`."""
-        return self._start("/v1/runs", {"kind": kind, "input": input, **settings}, idempotency_key)
+        return self._start("/v1/runs", {"kind": kind, "input": input, "idempotency_key": idempotency_key, **settings})
 
     def fork(
         self,
@@ -40,7 +32,8 @@ class Client(Administration, NamedAgents, Improving):
         **settings: Any,
     ) -> Run:
         """Start a new thread from a copy of the run's conversation: all of it, or what came before `turn`."""
-        return self._start(run_path(run_id) + "/fork", {"input": input, "turn": turn, **settings}, idempotency_key)
+        body = {"input": input, "turn": turn, "idempotency_key": idempotency_key, **settings}
+        return self._start(run_path(run_id) + "/fork", body)
 
     def steer(self, run_id: str, input: Input, input_id: str | None = None) -> str:
         """Add to what the user has said, before the run's next model call. Returns the input's id."""

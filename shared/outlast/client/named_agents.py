@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from pydantic_core import to_jsonable_python
 
-from outlast.connection import ApiError, Connection, Input, given, waits_within
+from outlast.client.connection import ApiError, Connection, Input, given, waits_within
 from outlast.wire import Erasure, Run
 from outlast.wire.agents import (
     Agent,
