@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel, ValidationError
 from pydantic_ai import Agent
 from pydantic_ai.models import Model
+from pydantic_core import from_json
 
 from outlast.text import as_text
 
@@ -83,7 +84,7 @@ class JsonSchema:
         if attempt.stop != "completed":
             return {"reject": f"The run stopped as {attempt.stop}."}
         try:
-            value = json.loads(unfenced(attempt.text))
+            value = from_json(unfenced(attempt.text), allow_inf_nan=False)
         except ValueError as cause:
             return {"reject": f"The answer is not JSON: {cause}"}
         error = best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(value))  # it fetches no `$ref`

@@ -52,8 +52,19 @@ def test_a_delegate_runs_under_its_own_kinds_overlay_and_a_heartbeats_bounds_win
     activate(deployment.client, {"bounds": {"max_steps": 2}})
     tell(deployment, "hello")
     assert ["Helper's." in (info.instructions or "") for info in bot.infos] == [False, True, False]
-    deployment.advance(61)
-    assert list(deployment.client.events(ops(deployment)[-1].run_id))[1].limits["max_steps"] == 5
+    for heartbeat in ("profile", {"every": 60}):
+        deployment.client.control(AGENT, "set_heartbeat", heartbeat=heartbeat)
+        deployment.advance(61)
+        assert list(deployment.client.events(ops(deployment)[-1].run_id))[1].limits["max_steps"] == 5
+
+
+def test_a_run_chooses_among_the_active_overlays_skills(deploy):
+    deployment = deploy((bot := Bot()).agent(), skills=[SKILL | {"name": "old"}])
+    activate(deployment.client, {"skills": [SKILL]})
+    run(deployment, skills=["refunds"])
+    assert "- refunds" in bot.infos[-1].instructions
+    with pytest.raises(ApiError, match="no skill named 'old'"):
+        run(deployment, skills=["old"])
 
 
 @pytest.mark.parametrize(
@@ -117,7 +128,8 @@ def test_a_version_that_no_longer_validates_fails_the_op_before_any_model_call(d
     client = deployment.client
     activate(client, {"bounds": {"max_steps": 8}})
     client.set_policy("support", "refine", ceilings={"max_steps": 7})
-    assert (tell(deployment, "hi").last_error.code, bot.requests) == ("invalid_overlay", [])
+    error = tell(deployment, "hi").last_error
+    assert (error.code, "overlay v1" in error.message, bot.requests) == ("invalid_overlay", True, [])
     with pytest.raises(ApiError, match="ceiling of 7"):
         run(deployment)
     client.rollback("support")

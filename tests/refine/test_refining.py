@@ -11,7 +11,7 @@ from outlast.refine import evidence
 from tests.agents.bot import Bot, fail, ops, tell
 from tests.api.test_access import client_with
 from tests.mesh.team import labelled
-from tests.refine.test_overlays import activate
+from tests.refine.test_overlays import SKILL, activate
 from tests.scripted import Script, call, run
 
 ROLES = ("INV", "DOM", "compose", "select")
@@ -41,12 +41,11 @@ class Refiner(Script):
 
 @pytest.fixture
 def shop(outlast_deploy):
-    def shop(refiner, bot=None, selector=None, **policy):
+    def shop(refiner, bot=None, selector=None, profile=None, **policy):
         refine = {"proposer": "oracle", "selector": selector, "templates": {role: role for role in ROLES}}
         harness = Harness(models={"oracle": refiner.agent().model}, refine=refine)
-        harness.add(
-            labelled((bot or Bot()).agent(instructions="Help.")), flow_rules="rule_of_two", policy=Rules(write="ask")
-        )
+        agent = labelled((bot or Bot()).agent(instructions="Help."))
+        harness.add(agent, flow_rules="rule_of_two", policy=Rules(write="ask"), **profile or {})
         harness.add(Bot().agent("helper"))
         deployment = outlast_deploy(harness, chain=True)
         deployment.client.set_policy("support", "refine", **policy)
@@ -142,6 +141,45 @@ def test_a_budget_ends_the_run_with_nothing_chosen(shop):
         None,
         [],
     )
+
+
+def test_a_proposal_that_spends_the_sources_own_budget_does_not_end_the_run(shop):
+    deployment = shop(Refiner(INV={"guardrails": "x" * 30_000}))
+    job = refine(deployment, run(deployment, budget_tokens=20_000), dry_run=True)
+    assert (job.stop, job.output["stages"][0]["stop"]) == ("chosen", "budget_exceeded")
+
+
+def test_a_stage_needs_no_deps_and_is_shown_the_skills_that_it_may_replace(shop):
+    profile = {"deps": lambda run: made.append(run.run_id) or run.context["token"], "skills": [SKILL]}
+    deployment, made = shop(refiner := Refiner(), profile=profile), []
+    assert refine(deployment, run(deployment, context={"token": "t"}), dry_run=True).stop == "chosen"
+    assert (json.dumps(SKILL) in refiner.instructions[0], [id for id in made if ":g" in id]) == (True, [])
+
+
+def test_parts_with_no_effect_are_no_change(shop):
+    nothing = {"tool_guidance": {}, "bounds": {}, "read_only": False}
+    assert refine(shop(Refiner(INV=nothing, DOM=nothing, compose=nothing))).stop == "unchanged"
+
+
+def test_with_no_selector_a_candidate_that_completed_is_chosen_and_erasing_the_source_erases_the_run(shop):
+    refiner = Refiner(
+        INV={}, DOM={}, compose=lambda n: {"bounds": {"max_steps": 1 if n == 2 else 0}, "guardrails": f"{n}"}
+    )
+    deployment = shop(refiner, Bot(hello=[call("lookup")]))
+    job = refine(deployment, source := run(deployment), k=3, dry_run=True)
+    assert (job.output["chosen"]["guardrails"], job.output["selections"][0]["by"]) == ("2", "fallback")
+    deployment.client.erase_run(source.run_id)
+    assert ops(deployment) == []
+
+
+def test_an_approval_that_the_ceilings_no_longer_allow_leaves_the_wait_open(shop):
+    deployment = shop(Refiner(compose={"bounds": {"max_steps": 7}}))
+    client, job = deployment.client, refine(deployment)
+    client.set_policy("support", "refine", ceilings={"max_steps": 6})
+    with pytest.raises(ApiError, match="ceiling of 6"):
+        client.approve(job.run_id, "adoption")
+    client.edit(job.run_id, "adoption", {"bounds": {"max_steps": 6}})
+    assert client.wait(job.run_id).stop == "adopted"
 
 
 def test_a_bad_source_fails_before_any_model_call(shop):

@@ -149,3 +149,21 @@ def test_an_interrupted_source_is_refused(lab):
     source = client.get(waiting.run_id)
     with pytest.raises(ApiError, match="interrupted"):
         client.evaluate(source.run_id)
+
+
+@pytest.mark.parametrize("own", [{"route": "default"}, {"max_steps": 1}])
+def test_what_a_source_chose_over_an_overlay_it_chooses_again(lab, own):
+    calls = [call("lookup"), call("lookup", order="B")]
+    deployment = lab(Bot(hello=calls), other=Bot(hello=calls[::-1]))
+    deployment.client.set_policy("support", "refine", ceilings={"models": ["other"]})
+    activate(deployment.client, {"model": "other", "bounds": {"max_steps": 5}})
+    assert divergence(one(deployment, run(deployment, **own))) == (None, False)
+
+
+def test_a_probe_of_a_read_only_source_is_read_only(lab):
+    deployment = lab(bot := Bot(hello=[call("refund", amount=1)]))
+    client = deployment.client
+    client.set_policy("support", "refine", probe_effects=["write"])
+    activate(client, {"read_only": True})
+    client.wait(client.probe(run(deployment, read_only=True).run_id, {}).run_id)
+    assert bot.ran == []

@@ -1,4 +1,7 @@
+from functools import partial
+
 import pytest
+from pydantic_ai import Tool
 
 from outlast import ApiError, Judge
 from tests.agents.bot import Bot, book, fail, ops
@@ -72,6 +75,19 @@ def test_a_large_score_goes_without_tool_results_or_not_at_all(sampler):
     )
     assert (checked(deployment, scorer="any").status, seen) == ("completed", [()])
     assert checked(deployment, scorer="any", input="long").stop == "transcript_full"
+
+
+def test_a_context_reset_keeps_the_reasons_for_rejection_but_not_the_answers(sampler):
+    def reply(messages):
+        return next(replies)
+
+    replies = iter(["BAD", call("big"), "good"])
+    script = Script(*[reply] * 9)
+    script.agent = partial(script.agent, tools=[Tool(lambda: "x" * 7000, name="big")])
+    deployment = sampler(script, {"picky": picky}, context_reset=True, max_request_bytes=8000)
+    ended = checked(deployment)
+    said = [part.content for message in script.requests[-1] for part in message.parts]
+    assert (ended.output, ended.resets, len(said), said[0], "BAD</reason>" in said[1]) == ("good", 1, 2, "hello", True)
 
 
 def test_a_scorer_that_fails_fails_the_run(sampler):

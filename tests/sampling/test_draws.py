@@ -167,12 +167,52 @@ def test_a_plain_batch_gives_each_draw_the_whole_task_and_a_key_of_its_own(deplo
         deployment.client.fork(job.run_id, "hi")
 
 
-def test_an_unscored_run_fails_with_its_infrastructure_and_a_scored_one_rejects_the_draw(sampler):
+def test_each_draw_of_a_batch_keeps_to_the_callers_mandate(deploy):
+    deployment = deploy((bot := Drawer([call("refund", amount=1), call("lookup")])).agent())
+    deployment.crash_next("setup")
+    run(deployment, draws=2, mandate={"tools": ["lookup"]})
+    assert bot.ran == [("lookup", "A")] * 2
+
+
+def test_each_draw_of_a_batch_makes_its_own_input(deploy):
+    deployment = deploy((bot := Bot()).agent(), input_factory=lambda run, deps: f"{run.context['order']} {run.draw}")
+    run(deployment, None, draws=2, context={"order": "A"})
+    assert bot.heard == ["A 1", "A 2"]
+
+
+@pytest.mark.parametrize("name", ["delegate", "save_progress"])
+def test_an_apps_tool_gains_nothing_from_the_name_of_one_of_ours(sampler, name):
+    bot = Bot(hello=[call(name)])
+    agent = bot.agent()
+    agent.tool_plain(name=name)(lambda: bot.ran.append(name))
+    bot.agent = lambda kind="support": agent if kind == "support" else Bot().agent(kind)
+    deployment = sampler(bot)
+    sample(deployment, draws=1)
+    run(deployment, mandate={"tools": []})
+    assert bot.ran == []
+
+
+def test_no_draw_follows_one_that_a_budget_stopped(sampler):
+    report = sample(sampler(Drawer(), budget_tokens=1), concurrency=1).output
+    assert (report["stopped"], [draw["stop"] for draw in report["draws"]]) == ("budget_exceeded", ["budget_exceeded"])
+
+
+def test_a_scorer_is_the_last_of_its_id_and_a_repeated_key_starts_one_job(sampler):
+    client = sampler(Drawer(), {"exact_match": near_three}).client
+    [job] = {
+        client.sample("support", "hello", "best_of_n", 3, scorer="exact_match", idempotency_key="k").run_id
+        for _ in "ab"
+    }
+    assert client.wait(job).output["selected"]["output"] == "3"
+
+
+@pytest.mark.parametrize(("recovery", "code"), [(False, "model_unavailable"), (True, "model_recovery_exhausted")])
+def test_an_unscored_run_fails_with_its_infrastructure_and_a_scored_one_rejects_the_draw(sampler, recovery, code):
     def down(messages):
         raise ModelHTTPError(503, "model")
 
-    deployment = sampler(Bot(hello=[down]))
-    assert sample(deployment, draws=1).failure.code == "model_unavailable"
+    deployment = sampler(Bot(hello=[down]), model_recovery=recovery)
+    assert sample(deployment, draws=1).failure.code == code
     [draw] = sample(deployment, draws=1, scorer={"id": "exact_match", "target": "x"}).output["draws"]
     assert draw["verdict"] == {"reject": "The draw stopped as failed."}
 
@@ -232,3 +272,10 @@ def test_only_an_operator_changes_a_policy_and_a_run_reads_it_once(sampler, sql)
     with pytest.raises(ApiError, match="cannot be read"):
         sample(deployment)
     assert client.reset_policy("support", "sampling").policy["max_draws"] == 1
+
+
+def test_the_audit_lists_a_setting_that_goes_back_to_its_default(deploy):
+    client = deploy(Bot().agent()).client
+    client.set_policy("support", "sampling", scorers={"only": ["brief"]})
+    [change] = client.reset_policy("support", "sampling").history[0].details["changes"]
+    assert (change["key"], change["from"], change["to"]) == ("scorers.only", ["brief"], None)

@@ -20,6 +20,7 @@ SCHEMA = {"type": "array", "prefixItems": [{"$ref": "#/$defs/n"}], "$defs": {"n"
         (JsonSchema(), Attempt(answer=[1], target=SCHEMA), True),
         (JsonSchema(SCHEMA), Attempt(answer='["1"]'), False),
         (JsonSchema(SCHEMA), Attempt(answer="one"), False),
+        (JsonSchema({"type": "number"}), Attempt(answer="NaN"), False),
         (JsonSchema(SCHEMA), Attempt(answer="[1]", stop="steps_exhausted"), False),
     ],
 )

@@ -79,12 +79,13 @@ def _follow_up(step: Step, setup: Setup, booked_in: Transcript) -> None:
 def _tick(step: Step, setup: Setup, agent: Agent) -> None:
     theirs = schedule_of(step.harness, agent.name) if agent.state.is_schedule else step.profile.heartbeat
     custom = None
+    setup.limits = setup.limits.model_copy(update=theirs.bounds if theirs else {})  # they outrank an overlay's
     if agent.heartbeat:
         custom = Heartbeat(**step.engine.codec.decode(agent.id, agent.heartbeat))
         own_prompt = "prompt" in custom.model_fields_set or not theirs
         prompt, setup.limits = (custom if own_prompt else theirs or custom).prompt, custom.within(theirs, setup.limits)
     elif theirs:
-        prompt, setup.limits = theirs.prompt, theirs.limits(setup.limits.model_copy(update=theirs.bounds))
+        prompt, setup.limits = theirs.prompt, theirs.limits(setup.limits)
     else:
         raise stop("skipped")  # a deploy has removed it
     setup.task["input"] = prompt

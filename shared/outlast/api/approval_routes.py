@@ -55,12 +55,13 @@ def send_signal(run_id: str, signal: str, answer: Signal) -> Reply:
         require_role(request.key, "approver" if wait.type == APPROVAL else "operator")
     if wait.type == ADOPTION and request.key.tenant:
         raise Problem(403, "tenant_key", "An overlay serves every tenant, so this needs a key that belongs to none.")
-    if wait.type == ADOPTION and answer.arguments is not None and not wait.closed_as:
-        _check_the_edit(request.run(run_id), answer.arguments)
+    if wait.type == ADOPTION and answer.decision in ("approve", "edit") and not wait.closed_as:
+        asked = request.engine.codec.decode(run_id, wait.question)["arguments"]
+        _check_the_overlay(request.run(run_id), asked if answer.arguments is None else answer.arguments)
     return reply(decide(request.engine, wait, answer, by=request.key.id))
 
 
-def _check_the_edit(job: Run, parts: Json) -> None:
+def _check_the_overlay(job: Run, parts: Json) -> None:
     try:
         overlay = Overlay.model_validate(parts)
     except ValidationError as error:

@@ -192,8 +192,6 @@ def _check_choices(kind: Kind, payload: Json) -> None:
         raise Problem(422, "no_memory_store", "`memory_scope` needs `harness.add(..., memory=True)` for this agent.")
     if payload.get("parallel_children", 0) > max(1, kind.parallel_children):
         raise Problem(422, "widens_profile", f"`parallel_children` is {kind.parallel_children} for this kind of agent.")
-    if unknown := set(payload.get("skills", ())) - set(kind.skills):
-        raise Problem(422, "unknown_skill", f"This agent has no skill named {min(unknown)!r}.")
 
 
 def new_run(name: str, kind: Kind, tenant: str | None, thread_id: str | None, narrowing: Json, payload: Json) -> NewRun:
@@ -201,6 +199,9 @@ def new_run(name: str, kind: Kind, tenant: str | None, thread_id: str | None, na
     if active.version:
         versions.check(request.engine, manifest(), name, active.overlay)
         payload = payload | {"overlay": active.overlay.parts}
+    skills = kind.skills if active.overlay.skills is None else [skill.name for skill in active.overlay.skills]
+    if unknown := {*payload.get("skills", ())} - {*skills}:
+        raise Problem(422, "unknown_skill", f"This agent has no skill named {min(unknown)!r}.")
     try:
         limits = active.overlay.over(kind.limits).narrowed(narrowing).stored()
     except Widens as error:

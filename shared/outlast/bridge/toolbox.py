@@ -27,15 +27,20 @@ class Toolbox:
     can_defer: bool = True
     with_instructions: bool = True
     only: set[str] | None = None
+    always: Sequence[str] = ()  # of ours, whatever `only` says
+
+    @property
+    def ours(self) -> set[str]:
+        return self.reserved | {tool.name for tool in self.built_in}
 
     def allows(self, name: str) -> bool:
-        return self.only is None or name in self.only
+        return self.only is None or name in self.only or (name in self.always and name in self.ours)
 
     def may_defer(self, name: str) -> bool:
         return self.can_defer or any(tool.name == name for tool in self.built_in)
 
     def prepare(self, tools: list[ToolDefinition]) -> list[ToolDefinition]:
-        hidden = self.reserved | {tool.name for tool in self.built_in}
+        hidden = self.ours
         keeps_client_tools = self.can_defer and self.client_tools is None
         return [
             replace(tool, description=self.guidance[tool.name]) if tool.name in self.guidance else tool
@@ -48,8 +53,7 @@ class Toolbox:
         if built_in := [tool for tool in self.built_in if self.allows(tool.name)]:
             toolsets.append(FunctionToolset(built_in))
         if self.client_tools and self.can_defer:
-            hidden = self.reserved | {tool.name for tool in self.built_in}
-            offered = [ToolDefinition(**tool) for tool in self.client_tools if tool["name"] not in hidden]
+            offered = [ToolDefinition(**tool) for tool in self.client_tools if tool["name"] not in self.ours]
             toolsets.append(ExternalToolset([tool for tool in offered if self.allows(tool.name)]))
         return CombinedToolset(toolsets) if len(toolsets) > 1 else toolsets[0]
 

@@ -6,8 +6,9 @@ from pydantic_ai import ToolDefinition
 
 from outlast.engine import history
 from outlast.engine.worker import Outcome
+from outlast.engine.workflow import Json
 from outlast.loop.policy import Deny, Verdict
-from outlast.loop.step import Proceed, Setup, Step
+from outlast.loop.step import Proceed, Step
 from outlast.loop.tools import effect_of
 
 _HARMLESS = ("delegate", "load_skill")  # a delegate is confined in its turn
@@ -17,7 +18,9 @@ _LASTING = ("memory", "schedule_followup")
 def read_the_plan(step: Step, proceed: Proceed) -> list[Outcome]:
     facts = step.state.facts
     if "planned_at" in facts and "salt" not in step.transcript.task:
-        step.setups.append(_read_the_task)
+        task = _planned_task(step)
+        step.transcript = replace(step.transcript, task=step.transcript.task | task)  # it may call for other setups
+        step.setups.append(lambda step, setup: setup.task.update(task))
     if "effects" in facts:
         off = ["deliver", "episodes", "workspace", "sandbox"] + ["memory", "followups"] * ("draw" in facts)
         off += ["context_reset"] * ("internal" not in facts["effects"])
@@ -27,15 +30,15 @@ def read_the_plan(step: Step, proceed: Proceed) -> list[Outcome]:
     return [*map(_unanswered, proceed())] if "probe" in facts else proceed()
 
 
-def _read_the_task(step: Step, setup: Setup) -> None:
+def _planned_task(step: Step) -> Json:
     run = step.claim.run
     _, planned = history.event_at(step.engine, run.parent or "", step.state.facts["planned_at"])
-    setup.task |= planned["shared"] | planned["tasks"][run.id.rpartition(":")[2]]
+    return {**planned["shared"], **planned["tasks"][run.id.rpartition(":")[2]]}
 
 
 def _confined(step: Step, tool: ToolDefinition | None, verdict: Verdict) -> Verdict:
     facts = step.state.facts
-    if tool is None or tool.name in _HARMLESS:
+    if tool is None or tool.name in step.opening.toolbox.ours.intersection(_HARMLESS):
         return verdict
     if effect_of(tool) not in facts["effects"] or (tool.name in _LASTING and "probe" in facts):
         what = "probe" if "probe" in facts else "draw"

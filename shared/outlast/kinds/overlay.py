@@ -69,8 +69,10 @@ class Overlay(Options):
         return limits.model_copy(update=self.own_bounds)
 
     def changes_from(self, other: "Overlay") -> Json:
-        """Each part that differs, with both values."""
-        before, after = other.parts, self.parts
+        """Each part that differs, with both values. One that has no effect counts as absent."""
+        before, after = (
+            {name: part for name, part in each.parts.items() if part not in ({}, False)} for each in (other, self)
+        )
         changed = [name for name in Overlay.model_fields if before.get(name) != after.get(name)]
         return {name: {"from": before.get(name), "to": after.get(name)} for name in changed}
 

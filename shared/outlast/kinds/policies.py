@@ -63,9 +63,14 @@ class KindPolicy(Stored):
         defaults = _flat(cls().model_dump(mode="json"))
         before, after = defaults | _flat(old), defaults | _flat(new)
         changes = [
-            {"key": key, "from": before.get(key), "to": value, "widens": _widens(key, before.get(key), value)}
-            for key, value in after.items()
-            if before.get(key) != value
+            {
+                "key": key,
+                "from": before.get(key),
+                "to": after.get(key),
+                "widens": _widens(before.get(key), after.get(key)),
+            }
+            for key in after | before
+            if before.get(key) != after.get(key)
         ]
         return sorted(changes, key=lambda change: not change["widens"])
 
@@ -75,7 +80,7 @@ def _flat(policy: Json) -> Json:
     return {f"{name}.{key}".rstrip("."): value for name, group in groups.items() for key, value in group.items()}
 
 
-def _widens(key: str, before: object, after: object) -> bool:
+def _widens(before: object, after: object) -> bool:
     if isinstance(after, list):
         return any(each not in before for each in after) if isinstance(before, list) else True
     old, new = (_amount(value) for value in (before, after))

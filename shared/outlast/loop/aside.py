@@ -15,6 +15,8 @@ def stand_in(step: Step, model: Any, **options: Any) -> None:
     """It has none of the user's tools, policies or features. Call it before anything reads `step.opening`."""
     theirs = step.definition
     model, step.model = step.harness.models.get(model, model) if isinstance(model, str) else model or step.model, None
-    agent = Agent(name=theirs.agent.name, defer_model_check=True, **model_selection(theirs.agent, model), **options)
+    selection = model_selection(theirs.agent, model)
+    agent = Agent(name=theirs.agent.name, defer_model_check=True, **selection, **options)
+    deps = theirs.deps if selection["capabilities"] else None  # only the user's choice of a model can need them
     profile = Profile(**{name: getattr(theirs.profile, name) for name in Bounds.model_fields})
-    step.definition = replace(theirs, agent=agent, profile=profile, policies=())
+    step.definition = replace(theirs, agent=agent, profile=profile, policies=(), deps=deps)

@@ -82,7 +82,7 @@ def keep_to_the_mandate(step: Step, proceed: Proceed) -> list[Outcome]:
         mandate = mandate_of(step.state)
         step.outbound = lambda tool: mandate.outbound(_as_a_name(tool), step.labels).stored()
         if mandate.tools is not None:
-            step.opening.toolbox.only = {*mandate.tools, *_ALWAYS_ALLOWED}
+            step.opening.toolbox.only, step.opening.toolbox.always = {*mandate.tools}, _ALWAYS_ALLOWED
             step.judges.append(lambda name, tool, verdict, nested: _judged(step, name, tool, verdict))
     return proceed()
 

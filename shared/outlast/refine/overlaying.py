@@ -17,7 +17,8 @@ def apply_the_overlay(step: Step, proceed: Proceed) -> list[Outcome]:
         try:
             parts = _read_the_active_one(step)
         except (ValueError, Unreadable) as error:
-            return [failure("turn_failed", "invalid_overlay", f"The active overlay can no longer be used: {error}.")]
+            version = step.facts.get("profile_version", "that is active")
+            return [failure("turn_failed", "invalid_overlay", f"The overlay {version} can no longer be used: {error}.")]
     if not parts:
         return proceed()
     overlay, theirs = Overlay.model_validate(parts), step.definition

@@ -10,7 +10,8 @@ Every key is optional:
 - "system": text that replaces the agent's prompt
 - "guardrails": text that is added after the prompt
 - "tool_guidance": descriptions of tools, by name
-- "skills": a list of {"name", "summary", "body"}, which the agent reads when it needs them
+- "skills": a list of {"name", "summary", "body"}, which the agent reads when it needs them. It replaces the
+  profile's list, so repeat the skills that you keep.
 - "model": a name that the ceilings allow
 - "bounds": any of "max_steps", "max_total_tokens" and "max_output_tokens", within the ceilings
 - "read_only": true

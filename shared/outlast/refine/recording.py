@@ -16,7 +16,18 @@ from outlast.loop.transcript import Transcript, reply_text
 
 _DECISIONS = {"ready": "allow", "waiting": "ask", "finished": "deny"}
 _BEGUN_WITH = ("mandate", "peers", "flow_rules", "effects", "draw")
-_NOT_AGAIN = ("salt", "memory_scope", "stream", "make_input", "scorer", "replay", "models", "max_turns", "overlay")
+_NOT_AGAIN = (
+    "salt",
+    "memory_scope",
+    "workspace",
+    "stream",
+    "make_input",
+    "scorer",
+    "replay",
+    "models",
+    "max_turns",
+    "overlay",
+)
 
 
 class Unusable(Exception):
@@ -85,17 +96,28 @@ class Recording:
         return route
 
     @property
+    def has_a_budget(self) -> bool:
+        """Which a run of its task may then meet, with no job's or tenant's being spent."""
+        own = (self.limits.budget_tokens, self.limits.budget_usd_micros)
+        return self.stop == "budget_exceeded" or own != (None, None)
+
+    @property
     def task_again(self) -> Json:
         return {name: value for name, value in self.task.items() if name not in _NOT_AGAIN} | {"kept": self.kept}
 
     def start_again(self, overlay: Overlay, profile: Limits, more: Json) -> tuple[Json, Limits]:
         """The facts and the limits of a new run of its task, with `overlay` in place of the one that it had."""
         had = Overlay.model_validate(self.task.get("overlay") or {}).own_bounds
-        undone = {name: getattr(profile, name) for name, value in had.items() if getattr(self.limits, name) == value}
-        facts = self.facts | ({"route": overlay.model} if overlay.model else {}) | more
+        wanted = overlay.own_bounds
+        # Only what the overlays differ in changes, since the source's own bounds may have outranked both.
+        dropped = [name for name in had.keys() - wanted.keys() if getattr(self.limits, name) == had[name]]
+        changes = {name: getattr(profile, name) for name in dropped} | dict(wanted.items() - had.items())
+        if self.limits.read_only and ("probe" in more or self.limits.unattended):  # it may be so in its own right
+            changes["read_only"] = True
+        facts = self.facts | ({"route": overlay.model} if overlay.model and "route" not in self.task else {}) | more
         if "effects" in self.facts:
             facts["effects"] = [effect for effect in facts["effects"] if effect in self.facts["effects"]]
-        return facts, overlay.over(self.limits.model_copy(update=undone))
+        return facts, self.limits.model_copy(update=changes)
 
 
 def load(engine: Engine, run_id: str) -> Recording:

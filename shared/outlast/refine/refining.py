@@ -123,6 +123,7 @@ class _Round:
         setting = {
             "prompt": prompt_of(definition.agent),
             "tools": profile.tools,
+            "skills": [skill.model_dump() for skill in definition.profile.skills],
             "bounds": bounds,
             "ceilings": ceilings,
         }
@@ -172,7 +173,7 @@ class _Round:
         tried = [stage for stage in self.stages if "evaluation" in stage]
         for stage in tried:
             last = self.job.child(stage.get("probe") or stage["evaluation"])
-            if last.stop == "budget_exceeded" and self.source.stop != "budget_exceeded":
+            if last.stop == "budget_exceeded" and not self.source.has_a_budget:
                 raise _out_of_budget(self.job)
             stage["stop"] = last.stop or last.status
         due = []
@@ -202,7 +203,8 @@ class _Round:
         entries = [self._entry(stage) for stage in self._pool(stages).values()]
         mission = "Do the work that your instructions describe. Begin with task.md and rollouts/source.md."
         files = evidence.bundle(mission, self.source, self.base, entries, self.job.site.harness.models)
-        self.job.shared = {"input": files["MISSION.md"], "files": files}
+        for_deps = {name: value for name, value in self.source.task.items() if name in ("context", "session", "agent")}
+        self.job.shared = {"input": files["MISSION.md"], "files": files, **for_deps}
         labels: list[str] = json.loads(files["flow_labels.json"])
         return labels
 

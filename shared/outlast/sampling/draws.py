@@ -10,7 +10,7 @@ from outlast.loop.limits import Limits
 from outlast.mesh.grants import shares
 
 MAX_LISTED_OUTPUT_BYTES = 16 * 1024  # so that the report on 256 draws fits a reply
-_INFRASTRUCTURE = ("worker_lost", "model_unavailable")
+_INFRASTRUCTURE = ("worker_lost", "model_unavailable", "model_recovery_exhausted")
 
 
 def select(draws: Iterable[Json]) -> Json | None:
