@@ -7,6 +7,8 @@ export AWS_EC2_METADATA_DISABLED := true
 export CDK_DISABLE_CLI_TELEMETRY := true
 export CDK_DISABLE_VERSION_CHECK := true
 export PYDANTIC_AI_NO_VERSION_CHECK := 1
+# The tests start hundreds of processes, each of which would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test bench lint format constraints
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import secrets
 
@@ -65,3 +66,7 @@ def sql(outlast_database):
             return cursor.fetchall() if cursor.description else []
 
         yield sql
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that the tests import

@@ -30,14 +30,16 @@ def cli(outlast_deploy, monkeypatch):
 def test_an_agent_is_talked_to_paused_listed_and_erased(cli):
     assert cli("agents", "send", AGENT, "first", "--id", "m") == "Sent as m.\n"
     assert cli("agents", "chat", AGENT, input="one\n\ntwo\n") == "re: one\nre: two\n"
+    assert cli("agents", "messages", AGENT).endswith("[user-prompt] two\n[text] re: two\n")
+    assert cli("agents", "--profile-version", "v1", "--json") == []
     cli("agents", "pause", AGENT, "--reason", "audit")
     assert AGENT in cli("agents", "--status", "paused")
-    assert 'pause_reason: "audit"' in cli("agents", "describe", AGENT)
+    assert 'pause_reason: "audit"' in cli("agents", "show", AGENT)
     cli("agents", "resume", AGENT)
     assert cli("agents", "list", "--wakes-before", "9999999999999", "--json") == []
     cli("agents", "heartbeat", AGENT, '{"every": 600}')
     assert cli("agents", "list", "--wakes-before", "9999999999999", "--json")[0]["wake_reason"] == "tick"
-    assert "entity_states_scrubbed: 1" in cli("agents", "erase", AGENT, input="y\n")
+    assert "entity_states_scrubbed: 1" in cli("erase", "agent", AGENT, input="y\n")
     assert cli("agents", "--json") == []
 
 
@@ -57,12 +59,28 @@ def test_a_tree_is_shown_and_a_mesh_is_budgeted_and_paused(cli):
     run_id = cli("agents", "send", AGENT, "hello", "--wait", "--json")["run_id"]
     _, root, child = cli("runs", "tree", run_id).splitlines()
     assert (root.split()[-2], child.startswith("  helper"), child.split()[-2]) == ("20", True, "10")
-    assert cli("meshes", "budget", "desk", "month", "--usd", "1.5", "--json")["budget"]["cost_usd_micros"] == 1_500_000
+    cli("meshes", "set-budget", "desk", "month", "--usd", "1.5")
+    cli("meshes", "set-budget", "desk", exits=2)
     assert (cli("meshes", "pause", "desk"), cli("meshes", "resume", "desk")) == (
         "Paused 1 agents.\n",
         "Resumed 1 agents.\n",
     )
     assert "1500000" in cli("meshes")
+    assert cli("meshes", "remove-budget", "desk", "--json")["budget"] is None
+
+
+def test_a_run_takes_bounds_and_a_fork_can_lift_read_only(cli):
+    assert cli("kinds") == "helper\nsupport\n"
+    assert cli("run", "support", "go", "--max-steps", "0", "--json", exits=1)["stop"] == "steps_exhausted"
+    assert cli("run", "support", "hi", "--tokens", "1", "--json", exits=1)["stop"] == "budget_exceeded"
+    source = cli("run", "support", "hi", "--read-only", "--json")["run_id"]
+    kept = cli("runs", "fork", source, "again", "--thread", "mine", "--json")
+    lifted = cli("runs", "fork", source, "again", "--no-read-only", "--json")
+
+    limits = [cli("runs", "events", fork["run_id"], "--json")[0]["limits"] for fork in (kept, lifted)]
+    assert (kept["thread_id"], [each.get("read_only", False) for each in limits]) == ("mine", [True, False])
+    assert cli("runs", "messages", kept["run_id"], "--new") == "[user-prompt] again\n[text] re: again\n"
+    assert [len(cli("runs", "--purpose", purpose, "--json")) for purpose in ("agent", "sample")] == [5, 0]
 
 
 def test_the_always_on_example_lives_through_a_week(outlast_deploy, capsys):

@@ -40,7 +40,7 @@ ROUTES = {
     "GET /v1/agents/{kind}/{name}/messages": ("reader", None),
     "GET /v1/agents/{kind}/{name}/inbox/{id}": ("reader", None),
     "POST /v1/agents/{kind}/{name}/messages": ("caller", {"input": "hi", "tenant": "acme"}),
-    "POST /v1/agents/{kind}/{name}/controls": ("caller", {"op": "pause", "tenant": "acme"}),
+    "POST /v1/agents/{kind}/{name}/controls": ("caller", {"action": "pause", "tenant": "acme"}),
     "POST /v1/agents/{kind}/{name}/passes": ("caller", None),
     "DELETE /v1/agents/{kind}/{name}": ("operator", None),
     "GET /v1/schedules": ("reader", None),

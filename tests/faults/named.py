@@ -45,13 +45,13 @@ def a_named_agent(world, tag):
     def send(route, body):
         def answered(status, reply):
             require(status in (200, 202), reply)
-            world.journal.append({"what": body.get("op", "sent"), "tag": f"named/{tag}", "id": body["id"]})
+            world.journal.append({"what": body.get("action", "sent"), "tag": f"named/{tag}", "id": body["id"]})
             if body["id"] == "pause":
-                world.after(rng.choice((0, 100)), send, "controls", {"op": "resume", "id": "resume"})
+                world.after(rng.choice((0, 100)), send, "controls", {"action": "resume", "id": "resume"})
             elif body["id"] == "beat":
                 world.watchers.append(stop_the_heartbeat)
             elif body["id"] == "first" and rng.random() < 0.3:
-                world.after(0, send, "controls", {"op": "pause", "id": "pause"})
+                world.after(0, send, "controls", {"action": "pause", "id": "pause"})
 
         post(world, f"{path}/{route}", body, answered)
 
@@ -60,14 +60,14 @@ def a_named_agent(world, tag):
             WHERE name = %(name)s AND state->'facts'->'op'->>'cause' = 'tick'"""
         if len(world.simulator.database.all(ticks, name=tag)) >= TICKS:
             world.watchers.remove(stop_the_heartbeat)
-            world.after(0, send, "controls", {"op": "set_heartbeat", "heartbeat": "off", "id": "off"})
+            world.after(0, send, "controls", {"action": "set_heartbeat", "heartbeat": "off", "id": "off"})
 
     for number, id in enumerate(["first", *rng.choices("abc", k=rng.randrange(3))]):  # an id may come twice
         input = f"{rng.choice(('hello', 'book', 'remember'))} {id}"
         body = {"id": id, "input": input, "urgency": rng.choice(("queue", "steer", "steer", "interrupt"))}
         after_steps(world, number and rng.randrange(10), send, "messages", body)
     if rng.random() < 0.25:
-        world.after(0, send, "controls", {"op": "set_heartbeat", "heartbeat": {"every": EVERY}, "id": "beat"})
+        world.after(0, send, "controls", {"action": "set_heartbeat", "heartbeat": {"every": EVERY}, "id": "beat"})
 
 
 def check_agents(engine, journal):

@@ -13,6 +13,11 @@ SEEDS = 60
 MAX_SEEDS = 1000  # for what only some seeds show
 
 
+def seeds(*likely):
+    """All of them, but first those that last showed something rare. If a change moves it, the search finds it again."""
+    return dict.fromkeys([*likely, *range(MAX_SEEDS)])
+
+
 @pytest.fixture
 def simulator(outlast_database):
     with closing(Simulator(outlast_database)) as simulator:
@@ -22,9 +27,9 @@ def simulator(outlast_database):
 def test_every_invariant_holds_under_every_fault(simulator):
     counts, wanted = Counter(), {*FAULTS, *RACES, "waits expired", "tasks abandoned", "steps repeated"}
     wanted |= {"runs stopped", "turns postponed", "reservations lost"}
-    for seed in range(MAX_SEEDS):
+    for done, seed in enumerate(seeds(86, 109, 518), 1):
         counts += simulator.run(seed).counts
-        if seed >= SEEDS and wanted <= counts.keys():
+        if done >= SEEDS and wanted <= counts.keys():
             break
     assert not wanted - counts.keys()
 
@@ -34,9 +39,9 @@ def test_a_seed_repeats_whatever_ran_before_it(simulator):
     assert [simulator.run(seed).trace for seed in reversed(range(8))] == forwards[::-1]
 
 
-def some_seed_fails(simulator, why):
+def some_seed_fails(simulator, why, *likely):
     simulator.scenarios = [an_agent_with_approvers]
-    for seed in range(MAX_SEEDS):
+    for seed in seeds(*likely):
         try:
             simulator.run(seed)
         except SeedFailed as failure:
@@ -53,7 +58,7 @@ def test_it_fails_without_the_fence(simulator, sql, monkeypatch):
         monkeypatch.setitem(SQL, name, unfenced(statement.decode()).encode())
     for [function] in sql("SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace = 'outlast'::regnamespace"):
         sql(unfenced(function))
-    assert some_seed_fails(simulator, "a_recorded_step_is_its_last_execution")
+    assert some_seed_fails(simulator, "a_recorded_step_is_its_last_execution", 73)
 
 
 def test_it_fails_without_the_sweeper(simulator):
@@ -64,4 +69,4 @@ def test_it_fails_without_the_sweeper(simulator):
 def test_it_fails_when_a_budget_ignores_what_is_reserved(simulator, sql):
     [[function]] = sql("SELECT pg_get_functiondef('outlast.reply_room'::regproc)")
     sql(function.replace("IF once_settled THEN", "IF true THEN"))
-    assert some_seed_fails(simulator, "a budget was overspent")
+    assert some_seed_fails(simulator, "a budget was overspent", 160)

@@ -126,6 +126,10 @@ def test_an_unreachable_url_says_what_to_start(project):
     assert "Start `outlast dev`" in line
 
 
+def test_eval_does_not_report_a_refused_key_as_a_regression(dev):
+    assert dev.outlast("eval", "run_1", OUTLAST_API_KEY="").returncode == 2
+
+
 def test_a_run_is_steered_continued_with_a_file_and_forked(dev, cli, tag, tmp_path):
     waiting = dev.client.wait(dev.client.start("support", f"{tag} refund", thread_id=tag).run_id)
     assert cli("runs", "steer", waiting.run_id, "Be kind.", "--input-id", "1", "--json")["input_id"] == "1"
@@ -184,4 +188,4 @@ def test_a_tenant_is_capped_billed_limited_and_erased(dev, cli, tag):
 def test_a_named_agent_takes_a_message_and_asks_for_approval(dev, cli, tag):
     done = dev.outlast("agents", "chat", f"support/{tag}", input=f"{tag} refund\na\n")
     assert (done.returncode, done.stdout.splitlines()[-1].endswith("refunded: broken")) == (0, True), done.stderr
-    assert cli("agents", "erase", f"support/{tag}", "--yes", "--json")["runs_deleted"] == 2
+    assert cli("erase", "agent", f"support/{tag}", "--yes", "--json")["runs_deleted"] == 2

@@ -111,5 +111,6 @@ def test_one_photo_does_not_wipe_the_conversation(team):
 def test_a_controls_id_does_not_swallow_a_message(team):
     deployment = team(Bot(), support={})
     tell(deployment, "hi")
-    deployment.client._http.post("/v1/agents/support/a/controls", json={"op": "resume", "id": "e7"}).raise_for_status()
+    control = {"action": "resume", "id": "e7"}
+    deployment.client._http.post("/v1/agents/support/a/controls", json=control).raise_for_status()
     assert tell(deployment, "go", id="e7").last_answer == "re: go"

@@ -3,6 +3,7 @@
 Record it only to add. What a release has offered must stay.
 """
 
+import ast
 import dataclasses
 import inspect
 import json
@@ -36,7 +37,7 @@ def names_now():
     lines = [line for name, thing in offered.items() for line in _describe(name, thing)]
     lines += [f"outlast.Harness.add keyword {name}" for name in ProfileArguments.__annotations__]
     lines += [f"fixture {name}" for name in vars(testing) if name.startswith("outlast_")]
-    return "\n".join(sorted([*lines, *_commands("outlast", typer.main.get_command(cli.app))])) + "\n"
+    return "\n".join(sorted({*lines, *_commands("outlast", typer.main.get_command(cli.app))})) + "\n"
 
 
 def _describe(name, thing):
@@ -48,11 +49,20 @@ def _describe(name, thing):
     elif dataclasses.is_dataclass(thing):
         yield from (f"{name}.{field.name}" for field in dataclasses.fields(thing) if field.name[0] != "_")
     for owner in (each for each in thing.__mro__ if each.__module__.startswith("outlast")):
+        yield from (f"{name}.{attribute}" for attribute in _attributes(owner))
         for member, value in vars(owner).items():
+            value = value.__func__ if isinstance(value, classmethod) else value
             if isinstance(value, property) and not member.startswith("_"):
                 yield f"{name}.{member}"
             elif inspect.isfunction(value) and (member == "__init__" or not member.startswith("_")):
                 yield f"{name}.{member}({_parameters(value)})"
+
+
+def _attributes(owner):
+    """Those that its methods set."""
+    nodes = ast.walk(ast.parse(inspect.getsource(owner)))
+    stored = [node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)]
+    return [node.attr for node in stored if ast.unparse(node.value) == "self" and node.attr[0] != "_"]
 
 
 def _parameters(function):

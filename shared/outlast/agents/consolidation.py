@@ -13,7 +13,7 @@ from outlast.engine.worker import Claim, Outcome
 from outlast.engine.workflow import Json
 from outlast.loop.aside import stand_in
 from outlast.loop.harness import definition_of
-from outlast.loop.profile import may_consolidate
+from outlast.loop.profile import limits_of, may_consolidate
 from outlast.loop.step import Proceed, Setup, Step
 from outlast.loop.worksite import Worksite
 from outlast.memory import entries, store
@@ -67,7 +67,7 @@ def run_as_pass(step: Step, proceed: Proceed) -> list[Outcome]:
         shown = [{"id": episode["run_id"].rpartition(":")[2], "text": episode["text"]} for episode in episodes]
         setup.task |= {"input": json.dumps(shown, ensure_ascii=False), "agent": agent.address}
         setup.task |= {"memory_id": memory.id, "episodes": [episode["run_id"] for episode in episodes]}
-        setup.limits = step.profile.limits
+        setup.limits = limits_of(step.profile)
         step.new_labels |= {label for episode in episodes for label in episode["labels"]}
 
     stand_in(step, profile.episodes.model, instructions=INSTRUCTIONS)

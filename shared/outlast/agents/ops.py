@@ -16,6 +16,7 @@ from outlast.engine.worker import Outcome
 from outlast.logs import log_error
 from outlast.loop.harness import schedule_of
 from outlast.loop.heartbeat import Heartbeat
+from outlast.loop.profile import limits_of
 from outlast.loop.reset import own_calls
 from outlast.loop.runner import Overran
 from outlast.loop.setup import HookFailed, call, run_hook
@@ -36,7 +37,7 @@ def run_as_op(step: Step, proceed: Proceed) -> list[Outcome]:
 def _gather(step: Step, setup: Setup) -> None:
     op, profile = step.state.facts["op"], step.profile
     agent = directory.get(step.engine, step.claim.run.parent or "")
-    setup.limits = profile.limits
+    setup.limits = limits_of(profile)
     if not agent.state.is_schedule:
         setup.task |= {"agent": agent.address, "session": agent.address}
         setup.task |= {"memory_scope": scope_of_agent(agent.address)} if profile.memory else {}

@@ -54,13 +54,13 @@ def send_control(kind: str, name: str, control: SendControl) -> Reply:
         except Widens as error:
             raise Problem(422, "widens_profile", f"{error}.") from None
         text, data = heartbeat.model_dump(exclude_unset=True), {"timing": heartbeat.timing}
-        _inbox(kind, name, control.tenant).control(control.op, control.id, text, **data)
+        _inbox(kind, name, control.tenant).control(control.action, control.id, text, **data)
     elif heartbeat:
-        _inbox(kind, name, control.tenant).control(control.op, control.id, None, timing=heartbeat)
+        _inbox(kind, name, control.tenant).control(control.action, control.id, None, timing=heartbeat)
     else:  # a misspelt name must not look like an agent that was paused, and a kind that is gone must not matter
         tenant = agent_at(kind, name, control.tenant).run.tenant
         inbox = Inbox(request.engine, Address(tenant, kind, name), request.key.id, None, False, lambda session: None)
-        inbox.control(control.op, control.id, control.reason)
+        inbox.control(control.action, control.id, control.reason)
     return reply(agent_views.whole(agent_at(kind, name, control.tenant)))
 
 

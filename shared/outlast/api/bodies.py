@@ -153,7 +153,7 @@ class SendMessage(Body):
 
 
 class SendControl(Body):
-    op: Control
+    action: Control
     id: Plain | None = Field(None, description="A repeat of an id changes nothing.")
     tenant: Plain | None = Field(None, description="Ignored when the key has a tenant.")
     reason: str | None = Field(None, max_length=2000, description="With `pause` only.")
@@ -161,9 +161,9 @@ class SendControl(Body):
 
     @model_validator(mode="after")
     def _fields_fit_together(self) -> Self:
-        if (self.heartbeat is None) == (self.op == "set_heartbeat"):
+        if (self.heartbeat is None) == (self.action == "set_heartbeat"):
             raise ValueError("`heartbeat` must come with `set_heartbeat`, and with nothing else")
-        if self.reason and self.op != "pause":
+        if self.reason and self.action != "pause":
             raise ValueError("`reason` comes only with `pause`")
         return self
 

@@ -56,7 +56,7 @@ def list_versions(kind: str, cursor: Position = 0, limit: Limit = 100) -> Reply:
 
 
 @app.endpoint("POST /v1/kinds/<kind>/profile/versions", "operator", wire.Version, status=201, all_tenants=True)
-def store_version(kind: str, overlay: Overlay) -> Reply:
+def store_overlay(kind: str, overlay: Overlay) -> Reply:
     """Store an overlay, inactive"""
     deployed_kind(kind)
     versions.check(request.engine, manifest(), kind, overlay)
@@ -93,7 +93,7 @@ def activate(kind: str, wanted: Activate) -> Reply:
 
 
 @app.endpoint("POST /v1/kinds/<kind>/profile/rollback", "operator", wire.Profile, all_tenants=True)
-def roll_back(kind: str, wanted: RollBack) -> Reply:
+def rollback(kind: str, wanted: RollBack) -> Reply:
     """Go back to what was active before"""
     deployed_kind(kind)
     row = request.engine.database.one(SQL["read_kind"], kind=kind) or {"active": None, "previous": None, "moves": 0}

@@ -187,7 +187,8 @@ def _following(last: Run, messages: list[Json]) -> Json:
 def _check_choices(kind: Kind, payload: Json) -> None:
     for field, option in _NEEDS.items():
         if (payload.get(field) or (field == "client_tools" and field in payload)) and not getattr(kind, option):
-            raise Problem(422, "not_allowed", f"`{field}` needs `harness.add(..., {option}=True)` for this agent.")
+            sent = "client_toolsets" if field == "client_tools" else field
+            raise Problem(422, "not_allowed", f"`{sent}` needs `harness.add(..., {option}=True)` for this agent.")
     if "memory_scope" in payload and not kind.stores_memory:
         raise Problem(422, "no_memory_store", "`memory_scope` needs `harness.add(..., memory=True)` for this agent.")
     if payload.get("parallel_children", 0) > max(1, kind.parallel_children):

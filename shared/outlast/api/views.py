@@ -10,6 +10,7 @@ from outlast.engine.rows import Run, StoredEvent
 from outlast.engine.workflow import Json
 from outlast.jobs.flow import ADOPTION
 from outlast.loop.approvals import as_approval
+from outlast.loop.limits import Bounds
 from outlast.loop.state import APPROVAL, RESULT
 from outlast.loop.transcript import reply_text
 from outlast.mesh.flow import steps_used
@@ -29,7 +30,12 @@ _SHOWN = {
     "turn_failed": ("failure",),
     "tool_failed": ("failure",),
 }
-_INTERNAL = ("digest", "room", "calls", "final", "request", "reply_at", "forecast", "facts", "state", "children")
+# And of its data. The rest is the engine's own, and free to change.
+_PUBLIC = {
+    *("attempt", "by", "bytes", "cache_hit", "child", "decision", "delay", "error", "forked_from", "held_for", "id"),
+    *("op", "outcome", "peer", "position", "repeats", "reset", "retry_after", "signal", "status", "stop", "task"),
+    *("timeout", "tool", "unpriced", "usage", "verdict", "version", "waiting_for"),
+}
 
 
 def summary(run: Run) -> Json:
@@ -121,12 +127,14 @@ def approvals(engine: Engine, open_waits: list[waits.Wait]) -> list[wire.Approva
 
 
 def event(engine: Engine, run: Run, stored: StoredEvent, cursor: str) -> wire.Event:
-    fields: Json = {name: value for name, value in stored.data.items() if name not in _INTERNAL}
+    fields: Json = {name: value for name, value in stored.data.items() if name in _PUBLIC}
+    if "limits" in stored.data:
+        fields["limits"] = {name: value for name, value in stored.data["limits"].items() if name in Bounds.model_fields}
     if stored.payload and (shown := _SHOWN.get(stored.type)):
         payload = engine.codec.decode(run.id, stored.payload)
         fields |= {name: payload[name] for name in shown if name in payload}
     if stored.type == "answer_accepted":
-        fields["output"] = history.event_at(engine, run.id, fields.pop("answer"))[1]["output"]
+        fields["output"] = history.event_at(engine, run.id, stored.data["answer"])[1]["output"]
     if stored.payload and "reply_at" in stored.data and "unchecked" not in stored.data:
         fields["text"] = reply_text(stored, engine.codec.decode(run.id, stored.payload))
     own: Json = {"run_id": run.id, "thread_id": run.thread_id, "sequence": stored.sequence, "type": stored.type}

@@ -44,6 +44,7 @@ app.command()(improving.sample)
 app.command("eval")(improving.evaluate)
 app.command()(improving.probe)
 app.command()(improving.refine)
+app.command("kinds")(kinds.list_kinds)
 app.add_typer(kinds.profile, name="profile")
 app.add_typer(kinds.policy_commands("sampling"), name="sampling-policy")
 app.add_typer(kinds.policy_commands("refine"), name="refine-policy")
@@ -68,4 +69,5 @@ def main() -> None:
     except (ApiError, LocalError) as error:
         cause = " ".join(str(error).split())  # Postgres's errors come in several lines
         say(f"Error: {cause}{_HINTS.get(getattr(error, 'code', ''), '')}", err=True)
-        sys.exit(1)
+        # To a CI that `eval` gates, 1 would mean a regression.
+        sys.exit(improving.EXIT_NOT_EVALUATED if sys.argv[1:2] == ["eval"] else 1)

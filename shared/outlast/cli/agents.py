@@ -10,12 +10,10 @@ import typer
 from outlast.cli.following import follow
 from outlast.cli.groups import group
 from outlast.cli.output import AsJson, inline, json_object, say, say_one, say_table
-from outlast.cli.runs import Attachments, Stream, content_of, streams
-from outlast.cli.tenants import Yes, confirm_erasing, say_report
+from outlast.cli.runs import Attachments, Context, Stream, content_of, say_messages, streams
+from outlast.cli.tenants import AgentId, Yes, confirm_erasing
 from outlast.client import Client
 from outlast.wire.agents import AgentStatus, Receipt, Urgency
-
-AgentId = Annotated[str, typer.Argument(metavar="KIND/NAME")]
 
 app = group("List, talk to and manage named agents.")
 schedules = group("List heartbeat schedules, and start a tick.")
@@ -25,6 +23,7 @@ schedules = group("List heartbeat schedules, and start a tick.")
 def list_agents(
     kind: str | None = None,
     mesh: str | None = None,
+    profile_version: str | None = None,
     status: AgentStatus | None = None,
     tenant: str | None = None,
     wakes_before: Annotated[str | None, typer.Option(help="A time, or epoch milliseconds.")] = None,
@@ -32,8 +31,11 @@ def list_agents(
     as_json: AsJson = False,
 ) -> None:
     """List agents."""
+    found = Client().agents(
+        kind=kind, mesh=mesh, profile_version=profile_version, status=status, tenant=tenant, wakes_before=wakes_before
+    )
     say_table(
-        islice(Client().agents(kind=kind, mesh=mesh, status=status, tenant=tenant, wakes_before=wakes_before), limit),
+        islice(found, limit),
         as_json,
         "AGENT TENANT STATUS HELD TOKENS ACTIVE WAKES FOR",
         lambda a: (
@@ -50,11 +52,17 @@ def list_agents(
 
 
 @app.command()
-def describe(agent_id: AgentId, tenant: str | None = None, as_json: AsJson = False) -> None:
+def show(agent_id: AgentId, tenant: str | None = None, as_json: AsJson = False) -> None:
     """Show an agent's state."""
     agent = Client().agent(agent_id, tenant=tenant)
     fields = agent.model_dump(mode="json", exclude_none=True)
     say_one(agent, as_json, "\n".join(f"{name}: {inline(value)}" for name, value in fields.items()))
+
+
+@app.command()
+def messages(agent_id: AgentId, tenant: str | None = None, as_json: AsJson = False) -> None:
+    """Show the conversation that an agent's next op will start from."""
+    say_messages(Client().agent_messages(agent_id, tenant=tenant), as_json)
 
 
 @app.command()
@@ -75,13 +83,15 @@ def send(
     id: Annotated[str | None, typer.Option(help="A repeat of an id changes nothing.")] = None,
     urgency: Urgency = "queue",
     attach: Attachments = None,
+    context: Context = None,
     wait: Annotated[bool, typer.Option("--wait", help="Follow the run that takes it.")] = False,
     tenant: str | None = None,
     as_json: AsJson = False,
 ) -> None:
     """Send an agent a message. The first makes the agent."""
     client, live = Client(), wait and streams(None, as_json)
-    receipt = client.send(agent_id, content_of(input, attach), id=id, urgency=urgency, tenant=tenant, stream=live)
+    settings = {"tenant": tenant, "context": context and json_object(context), "stream": live}
+    receipt = client.send(agent_id, content_of(input, attach), id=id, urgency=urgency, **settings)
     if wait:
         _follow(client, receipt, tenant, as_json)
     else:
@@ -137,8 +147,8 @@ def reset(
 ) -> None:
     """Clear one part of an agent."""
     confirm_erasing(yes, f"the {part} of {agent_id}")
-    op: Any = "clear_transcript" if part == "transcript" else f"reset_{part}"
-    say_one(Client().control(agent_id, op, tenant=tenant), as_json, "Cleared.")
+    action: Any = "clear_transcript" if part == "transcript" else f"reset_{part}"
+    say_one(Client().control(agent_id, action, tenant=tenant), as_json, "Cleared.")
 
 
 @app.command()
@@ -151,19 +161,6 @@ def heartbeat(
     """Set an agent's heartbeat."""
     wanted: Any = setting if setting in ("profile", "off") else json_object(setting)
     say_one(Client().control(agent_id, "set_heartbeat", heartbeat=wanted, tenant=tenant), as_json, "Set.")
-
-
-@app.command()
-def erase(
-    agent_id: AgentId,
-    copies: Annotated[bool, typer.Option("--copies", help="Also the forks of its runs.")] = False,
-    tenant: str | None = None,
-    yes: Yes = False,
-    as_json: AsJson = False,
-) -> None:
-    """Halt an agent, and erase it with its runs, memory, episodes and workspace."""
-    confirm_erasing(yes, f"the agent {agent_id}")
-    say_report(Client().erase_agent(agent_id, copies=copies, tenant=tenant), as_json)
 
 
 @schedules.command("list")

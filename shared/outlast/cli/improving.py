@@ -9,7 +9,7 @@ import typer
 from outlast.cli.following import follow, result
 from outlast.cli.kinds import OverlayFile
 from outlast.cli.output import AsJson, inline, json_object, say, say_json
-from outlast.cli.spend import dollars, micros
+from outlast.cli.spend import Usd, dollars, micros
 from outlast.client import Client
 from outlast.client.connection import ApiError
 from outlast.wire import Status
@@ -60,7 +60,7 @@ def refine(
     mode: Literal["parallel", "sequential"] = "parallel",
     seed: int = 0,
     tokens: int | None = None,
-    usd: Annotated[float | None, typer.Option(min=0, max=10**9)] = None,
+    usd: Usd = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Choose, but store nothing.")] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -1,4 +1,4 @@
-"""`outlast profile`, `outlast sampling-policy` and `outlast refine-policy`."""
+"""`outlast kinds`, `outlast profile`, `outlast sampling-policy` and `outlast refine-policy`."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from outlast.cli.output import AsJson, inline, json_object, say_json, say_one, say_table
+from outlast.cli.output import AsJson, inline, json_object, say, say_json, say_one, say_table
 from outlast.client import Client
 from outlast.client.improving import Which
 from outlast.wire.kinds import Policy, Profile
@@ -17,6 +17,12 @@ Settings = Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="As 
 profile = typer.Typer(
     help="List, compare, activate and roll back a kind's overlays.", no_args_is_help=True, rich_markup_mode=None
 )
+
+
+def list_kinds(as_json: AsJson = False) -> None:
+    """List the kinds of agent that are deployed."""
+    kinds = Client().kinds()
+    say_json(kinds) if as_json else say("\n".join(kinds))
 
 
 @profile.command("list")
@@ -89,22 +95,22 @@ def _say_active(moved: Profile, as_json: bool) -> None:
 def policy_commands(which: Which) -> typer.Typer:
     app = typer.Typer(help=f"Show and change a kind's {which} policy.", no_args_is_help=True, rich_markup_mode=None)
 
-    def say(found: Policy, as_json: bool) -> None:
+    def say_policy(found: Policy, as_json: bool) -> None:
         say_json(found if as_json else found.policy)
 
     @app.command()
     def show(kind: str, as_json: AsJson = False) -> None:
         """Show the policy."""
-        say(Client().policy(kind, which), as_json)
+        say_policy(Client().policy(kind, which), as_json)
 
     @app.command("set", help="Replace the whole policy." if which == "sampling" else "Change the keys that are given.")
     def set_policy(kind: str, settings: Settings, as_json: AsJson = False) -> None:
-        say(Client().set_policy(kind, which, **_nested(settings)), as_json)
+        say_policy(Client().set_policy(kind, which, **_nested(settings)), as_json)
 
     @app.command()
     def reset(kind: str, as_json: AsJson = False) -> None:
         """Go back to the defaults."""
-        say(Client().reset_policy(kind, which), as_json)
+        say_policy(Client().reset_policy(kind, which), as_json)
 
     @app.command()
     def history(kind: str, as_json: AsJson = False) -> None:

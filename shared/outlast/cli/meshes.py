@@ -6,7 +6,7 @@ import typer
 
 from outlast.cli.groups import group
 from outlast.cli.output import AsJson, say_one, say_table
-from outlast.cli.spend import micros
+from outlast.cli.spend import Usd, caps
 from outlast.client import Client
 from outlast.wire.mesh import Mesh
 
@@ -25,16 +25,22 @@ def _row(mesh: Mesh) -> list[object]:
 
 
 @app.command()
-def budget(
+def set_budget(
     mesh: str,
     per: Annotated[str, typer.Argument(help="`day`, `month`, or a window in seconds.")] = "day",
     tokens: int | None = None,
-    usd: Annotated[float | None, typer.Option(min=0, max=1e9)] = None,
+    usd: Usd = None,
     as_json: AsJson = False,
 ) -> None:
-    """Set a mesh's budget. With no cap, remove it."""
+    """Set a mesh's budget, in place of any that it has."""
     period: Any = int(per) if per.isdecimal() else per
-    say_one(Client().set_mesh_budget(mesh, period, tokens=tokens, cost_usd_micros=micros(usd)), as_json, "Set.")
+    say_one(Client().set_mesh_budget(mesh, period, **caps(tokens, usd)), as_json, "Set.")
+
+
+@app.command()
+def remove_budget(mesh: str, as_json: AsJson = False) -> None:
+    """Remove a mesh's budget."""
+    say_one(Client().set_mesh_budget(mesh, "day"), as_json, "Removed.")
 
 
 @app.command()

@@ -11,15 +11,16 @@ import typer
 from outlast.cli.following import follow, result
 from outlast.cli.groups import group
 from outlast.cli.output import AsJson, inline, json_object, say, say_json, say_one, say_table
-from outlast.cli.spend import dollars
+from outlast.cli.spend import Usd, dollars, micros
 from outlast.client import Client
 from outlast.text import as_text
 from outlast.wire import Decided, Status, Steered
 from outlast.wire.mesh import TreeNode
 
 Stream = Annotated[bool | None, typer.Option(help="Show text as it is written. The default on a terminal.")]
-ReadOnly = Annotated[bool, typer.Option("--read-only", help="Deny tools that write.")]
-
+ReadOnly = Annotated[bool | None, typer.Option(help="Deny tools that write.")]
+Route = Annotated[str | None, typer.Option(help="One of the harness's models.")]
+Context = Annotated[str | None, typer.Option(help="A JSON object for the agent's deps factory.")]
 Attachments = Annotated[list[Path] | None, typer.Option(exists=True, dir_okay=False, help="A file to send along.")]
 
 app = group("List, inspect, steer, fork and cancel runs.")
@@ -31,18 +32,22 @@ def run(
     thread: Annotated[str | None, typer.Option(help="Continue this thread, or begin one with this id.")] = None,
     attach: Attachments = None,
     state: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="From `outlast runs export`.")] = None,
-    context: Annotated[str | None, typer.Option(help="A JSON object for the agent's deps factory.")] = None,
+    context: Context = None,
     tenant: str | None = None,
-    route: Annotated[str | None, typer.Option(help="One of the harness's models.")] = None,
+    route: Route = None,
     memory_scope: Annotated[str | None, typer.Option(help="Turn memory on, with this scope's entries.")] = None,
-    read_only: ReadOnly = False,
+    max_steps: Annotated[int | None, typer.Option(help="Fewer rounds of tool calls than the profile's.")] = None,
+    tokens: Annotated[int | None, typer.Option(help="A budget for this run.")] = None,
+    usd: Usd = None,
+    read_only: ReadOnly = None,
     stream: Stream = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a run, follow it, and ask at each approval."""
     client, content = Client(), content_of(input, attach)
-    settings: dict[str, Any] = {"context": context and json_object(context), "read_only": read_only or None}
+    settings: dict[str, Any] = {"context": context and json_object(context), "read_only": read_only}
     settings |= {"state": state and json_object(state.read_bytes()), "memory_scope": memory_scope, "route": route}
+    settings |= {"max_steps": max_steps, "budget_tokens": tokens, "budget_usd_micros": micros(usd)}
     follow(
         client,
         client.start(kind, content, thread_id=thread, tenant=tenant, stream=streams(stream, as_json), **settings),
@@ -70,12 +75,13 @@ def list_runs(
     status: Status | None = None,
     tenant: str | None = None,
     thread: str | None = None,
+    purpose: Annotated[str | None, typer.Option(help="`agent` for ordinary runs.")] = None,
     limit: Annotated[int, typer.Option(min=1)] = 20,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
     say_table(
-        islice(Client().runs(kind=kind, status=status, tenant=tenant, thread_id=thread), limit),
+        islice(Client().runs(kind=kind, status=status, tenant=tenant, thread_id=thread, purpose=purpose), limit),
         as_json,
         "RUN KIND TENANT STATUS STOP TOKENS STARTED",
         lambda r: (
@@ -110,9 +116,16 @@ def events(run_id: str, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def messages(run_id: str, as_json: AsJson = False) -> None:
+def messages(
+    run_id: str,
+    new: Annotated[bool, typer.Option("--new", help="Only this run's part of its thread.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Show a run's conversation."""
-    messages = Client().messages(run_id)
+    say_messages(Client().messages(run_id, new=new), as_json)
+
+
+def say_messages(messages: list[dict[str, Any]], as_json: bool) -> None:
     if as_json:
         say_json(messages)
         return
@@ -191,17 +204,16 @@ def fork(
     run_id: str,
     input: Annotated[str | None, typer.Argument()] = None,
     turn: Annotated[int | None, typer.Option(help="The model call, from 0, to make anew.")] = None,
-    read_only: ReadOnly = False,
+    thread: Annotated[str | None, typer.Option(help="The new thread's id.")] = None,
+    route: Route = None,
+    read_only: ReadOnly = None,
     stream: Stream = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a new thread from a copy of a run's conversation, and follow it."""
     client = Client()
-    follow(
-        client,
-        client.fork(run_id, input, turn=turn, stream=streams(stream, as_json), read_only=read_only or None),
-        as_json,
-    )
+    settings: dict[str, Any] = {"thread_id": thread, "route": route, "read_only": read_only}
+    follow(client, client.fork(run_id, input, turn=turn, stream=streams(stream, as_json), **settings), as_json)
 
 
 @app.command()

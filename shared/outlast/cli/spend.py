@@ -12,6 +12,7 @@ from outlast.client import Client
 from outlast.client.administration import LedgerFilters
 from outlast.wire import Period
 
+Usd = Annotated[float | None, typer.Option(min=0, max=10**9, help="A budget in dollars.")]
 Tenant = Annotated[str | None, typer.Option(help="Without one, for each tenant that has none of its own.")]
 Time = Annotated[str | None, typer.Option(help="A date or an ISO time, in UTC.")]
 
@@ -73,19 +74,23 @@ def set_budget(
     per: Period,
     tenant: Tenant = None,
     tokens: int | None = None,
-    usd: Annotated[float | None, typer.Option(min=0, max=10**9)] = None,
+    usd: Usd = None,
     as_json: AsJson = False,
 ) -> None:
     """Set a budget, in place of any for the same tenant and period."""
-    if tokens is None and usd is None:
-        raise typer.BadParameter("give a number for --tokens, --usd or both")
-    say_one(Client().set_budget(per, tenant=tenant, tokens=tokens, cost_usd_micros=micros(usd)), as_json, "Set.")
+    say_one(Client().set_budget(per, tenant=tenant, **caps(tokens, usd)), as_json, "Set.")
 
 
 @budgets.command()
 def remove(per: Period, tenant: Tenant = None, as_json: AsJson = False) -> None:
     """Remove a budget."""
     say_one(Client().set_budget(per, tenant=tenant), as_json, "Removed.")
+
+
+def caps(tokens: int | None, usd: float | None) -> dict[str, int | None]:
+    if tokens is None and usd is None:
+        raise typer.BadParameter("give a number for --tokens, --usd or both")
+    return {"tokens": tokens, "cost_usd_micros": micros(usd)}
 
 
 def dollars(micros: int | None) -> str | None:

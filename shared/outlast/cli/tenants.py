@@ -12,11 +12,12 @@ from outlast.client import Client
 from outlast.text import visible
 from outlast.wire import Erasure
 
+AgentId = Annotated[str, typer.Argument(metavar="KIND/NAME")]
 Number = Annotated[str | None, typer.Option(metavar="N|none")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 
 limits = group("List and set each tenant's open runs, start rate and retention.")
-erase = typer.Typer(help="Erase a run or a tenant, for good.", no_args_is_help=True, rich_markup_mode=None)
+erase = typer.Typer(help="Erase a run, an agent or a tenant, for good.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @limits.command("list")
@@ -57,6 +58,19 @@ def erase_run(
     """Erase a run, whether or not it has ended."""
     confirm_erasing(yes, f"the run {run_id}" + " and its copies" * copies)
     say_report(Client().erase_run(run_id, copies=copies), as_json)
+
+
+@erase.command("agent")
+def erase_agent(
+    agent_id: AgentId,
+    copies: Annotated[bool, typer.Option("--copies", help="Also the forks of its runs.")] = False,
+    tenant: str | None = None,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Halt an agent, and erase it with its runs, memory, episodes and workspace."""
+    confirm_erasing(yes, f"the agent {agent_id}")
+    say_report(Client().erase_agent(agent_id, copies=copies, tenant=tenant), as_json)
 
 
 @erase.command("tenant")

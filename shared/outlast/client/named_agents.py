@@ -46,14 +46,14 @@ class NamedAgents(Connection):
     def control(
         self,
         agent_id: str,
-        op: Control,
+        action: Control,
         *,
         reason: str | None = None,
         heartbeat: Literal["profile", "off"] | Mapping[str, Any] | None = None,
         tenant: str | None = None,
     ) -> Agent:
         """It applies at once, even while the agent is busy or paused."""
-        body = {"op": op, "id": secrets.token_hex(16), "reason": reason, "heartbeat": heartbeat, "tenant": tenant}
+        body = given(action=action, id=secrets.token_hex(16), reason=reason, heartbeat=heartbeat, tenant=tenant)
         if isinstance(heartbeat, Mapping):
             body["heartbeat"] = {k: v.total_seconds() if isinstance(v, timedelta) else v for k, v in heartbeat.items()}
         return Agent(**self._request("POST", _path(agent_id) + "/controls", json=body))

@@ -47,8 +47,8 @@ def send(visit: Visit, kind: str, name: str) -> Json:
 
 
 @route("POST /agents/*/*/(pause|resume)")
-def control(visit: Visit, kind: str, name: str, op: Any) -> Json:
-    agent = visit.api.control(f"{kind}/{name}", op, tenant=visit.query.get("tenant"))
+def control(visit: Visit, kind: str, name: str, action: Any) -> Json:
+    agent = visit.api.control(f"{kind}/{name}", action, tenant=visit.query.get("tenant"))
     return redirect(_page_of(agent.agent_id, agent.tenant))
 
 

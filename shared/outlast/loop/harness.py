@@ -19,7 +19,7 @@ from outlast.loop.mandate import KIND_PATTERN, DurablePeer
 from outlast.loop.manifest import Manifest
 from outlast.loop.policy import Policy, Rules
 from outlast.loop.preset import Preset, build_agent
-from outlast.loop.profile import Price, Profile, ProfileArguments, Refiners, publish
+from outlast.loop.profile import Price, Profile, ProfileArguments, Refiners, limits_of, publish
 from outlast.loop.tools import labels_of
 from outlast.scorers import ExactMatch, JsonSchema, Judge, Scorer
 
@@ -118,7 +118,7 @@ class Harness:
         if kind not in self._definitions:
             raise ValueError(f"Add an agent named {kind!r} before you schedule it.")
         schedule = Schedule(kind=kind, tenant=tenant, **heartbeat)
-        self._definitions[kind].profile.limits.narrowed(schedule.bounds)
+        limits_of(self._definitions[kind].profile).narrowed(schedule.bounds)
         self._schedules[name] = schedule
 
     def scorer(self, id: str, scorer: Scorer, *, judge: bool = False) -> None:

@@ -121,13 +121,14 @@ class Profile(Bounds):
         if self.mandate and self.mandate.chain:
             raise ValueError("a profile's mandate is a root's, so it has no `chain`")
         if self.heartbeat:
-            self.limits.narrowed(self.heartbeat.bounds)
+            limits_of(self).narrowed(self.heartbeat.bounds)
         return self
 
-    @property
-    def limits(self) -> Limits:
-        attempts = {"model_attempts": self.model_recovery.max_attempts} if self.model_recovery else {}
-        return Limits.model_validate({name: getattr(self, name) for name in Bounds.model_fields} | attempts)
+
+def limits_of(profile: Profile) -> Limits:
+    """Not a property, which `Preset` would inherit and make public."""
+    attempts = {"model_attempts": profile.model_recovery.max_attempts} if profile.model_recovery else {}
+    return Limits.model_validate({name: getattr(profile, name) for name in Bounds.model_fields} | attempts)
 
 
 class ProfileArguments(TypedDict, total=False):
@@ -188,7 +189,7 @@ def may_consolidate(profile: Profile) -> bool:
 
 def publish(agent: AbstractAgent[Any, Any], profile: Profile, input_factory: Callable[..., Any] | None) -> Kind:
     return Kind(
-        limits=profile.limits,
+        limits=limits_of(profile),
         allow_system=profile.allow_system,
         allow_history=profile.allow_history,
         allow_run_override=profile.allow_run_override,

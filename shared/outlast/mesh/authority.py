@@ -12,6 +12,7 @@ from outlast.engine.workflow import Json
 from outlast.loop.harness import definition_of, durable_peer_of
 from outlast.loop.mandate import DEFAULT_MODEL, Mandate
 from outlast.loop.policy import Deny, Policy, Rules, Verdict
+from outlast.loop.profile import limits_of
 from outlast.loop.step import Proceed, Setup, Step, failure
 from outlast.mesh.grants import mandate_of
 
@@ -124,7 +125,7 @@ def _look_up(step: Step, name: str) -> Json | None:
     return {
         "description": definition.agent.description or "",
         "mandate": (theirs.mandate or Mandate()).stored(),
-        "limits": theirs.limits.stored(),
+        "limits": limits_of(theirs).stored(),
         "edge": edge.model_dump(mode="json", exclude_unset=True) if edge else {},
         "route": theirs.route,
         "answer_limit": theirs.answer_limit,

@@ -9,6 +9,7 @@ from outlast.jobs.planning import WIDEST_WAVE, Job, ended
 from outlast.kinds.overlay import Overlay
 from outlast.loop.harness import definition_of
 from outlast.loop.limits import Limits
+from outlast.loop.profile import limits_of
 from outlast.refine import diffs, evidence
 from outlast.refine.recording import Recording, load
 from outlast.sampling.draws import verdict_of
@@ -27,7 +28,7 @@ def start_again(job: Job, letter: str, source: Recording, candidate: Json, facts
     if route := candidate.get("models", {}).get(source.run.kind) or candidate.get("model"):
         facts = facts | {"route": route}
     definition = definition_of(job.site.harness, source.run.kind)
-    facts, limits = source.start_again(overlay, definition.profile.limits if definition else source.limits, facts)
+    facts, limits = source.start_again(overlay, limits_of(definition.profile) if definition else source.limits, facts)
     job.shared = source.task_again
     return job.start(letter, facts, limits, {"overlay": overlay.parts, **task}, source.labels)
 
