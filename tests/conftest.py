@@ -36,7 +36,7 @@ def outlast_database(request, outlast_postgres):
     template = request.getfixturevalue("migrated") if "outlast_deploy" in request.fixturenames else "template1"
     name = f"test_{secrets.token_hex(8)}"
     with psycopg.connect(outlast_postgres, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY FILE_COPY")
         yield psycopg.conninfo.make_conninfo(outlast_postgres, dbname=name)
         connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
@@ -70,3 +70,7 @@ def sql(outlast_database):
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks all that the tests import
+
+
+def pytest_xdist_auto_num_workers():
+    return os.cpu_count() + 1  # a worker often waits for a process or a lease

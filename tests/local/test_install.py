@@ -18,9 +18,9 @@ def uv(*arguments):
     subprocess.run([Path(sys.executable).with_name("uv"), "--quiet", *arguments], cwd=CHECKOUT, check=True)
 
 
-def demo_after_installing(folder, *requirement):
+def demo_after_installing(folder, requirement):
     uv("venv", "--python", sys.executable, folder / "venv")
-    uv("pip", "install", "--python", folder / "venv", "--constraint", "constraints.txt", *requirement)
+    uv("pip", "install", "--python", folder / "venv", "--constraint", "constraints.txt", requirement)
     return subprocess.run(
         [folder / "venv/bin/outlast", "demo"], cwd=folder, capture_output=True, text=True, timeout=240
     )
@@ -29,7 +29,7 @@ def demo_after_installing(folder, *requirement):
 def test_the_demo_runs_from_a_wheel(tmp_path):
     uv("build", "--wheel", "--out-dir", tmp_path)
     [wheel] = tmp_path.glob("*.whl")
-    done = demo_after_installing(tmp_path, "--compile-bytecode", f"outlast[local] @ {wheel.as_uri()}")
+    done = demo_after_installing(tmp_path, f"outlast[local] @ {wheel.as_uri()}")
     assert (done.returncode, done.stderr) == (0, "")
     assert dict(re.findall(r"^(.+): +(\d+)$", done.stdout, re.M)) == {
         "Model calls before the kill": "2",
