@@ -108,3 +108,20 @@ def test_messages_are_grouped_by_tenant_so_that_sqs_is_fair(lambdas):
     )
 
     assert sorted(m["Attributes"].get("MessageGroupId", "") for m in received["Messages"]) == ["", "", "acme", "acme"]
+
+
+def test_a_source_that_is_encrypted_and_in_the_bucket_is_evaluated(lambdas):
+    def echo() -> str:
+        return LARGE
+
+    lambdas.app.harness = Harness(tool_output_limit=0)
+    lambdas.app.harness.add((script := Script(call("echo"))).agent(tools=[echo]))
+    lambdas.cold_start()
+    source = lambdas.client.start("support", LARGE)
+    lambdas.drain()
+    lambdas.cold_start()
+    job = lambdas.client.evaluate(source.run_id)
+    lambdas.drain()
+    [found] = lambdas.client.get(job.run_id).output["evaluations"]
+    assert (found["first_divergence"], found["replayed"], len(script.requests)) == (None, 1, 4)
+    assert script.requests[-1][0].parts[0].content == script.results[0].content == LARGE

@@ -155,6 +155,18 @@ def test_a_scorer_gives_both_verdicts_and_its_error_names_its_side(lab):
     )
 
 
+def test_a_scorer_that_fails_on_the_source_still_scores_the_candidate(lab):
+    deployment = lab(
+        Bot(), lambda attempt: {"score": 1} if attempt.answer == "Hi." else fail(None), short=Bot(hello=["Hi."])
+    )
+    found = one(deployment, run(deployment), {"model": "short"}, scorer="mine")
+    assert (found["scorer_error"]["side"], found["recorded_verdict"], found["candidate_verdict"]) == (
+        "recorded",
+        None,
+        {"score": 1},
+    )
+
+
 def test_a_bad_source_or_candidate_starts_nothing(lab):
     deployment = lab(Bot(wait=[REFUND]), profile={"policy": Rules(write="ask")}, other=Bot())
     client = deployment.client
@@ -190,6 +202,13 @@ def test_a_pool_hides_who_made_what_whatever_the_order(lab):
     ) == (True,) * 3
     assert not [word for word in ("ACME", "zenith", "cost", *pool["key"].values()) if word in shown]
     assert not pool["key"].keys() & evaluate(deployment, source, *candidates, seed=8)["key"].keys()
+
+
+def test_a_pool_hides_a_models_name_in_the_keys_of_its_arguments_but_keeps_its_own_keys(lab):
+    deployment = lab(Bot(), agent=Bot(), acme=Bot(hello=[call("lookup", acme=1, agent=2)]))
+    [entry] = evaluate(deployment, run(deployment), {"model": "acme"}, seed=1)["pool"].values()
+    assert entry["turns"][0]["after"]["arguments"] == [[["[redacted]", 1], ["[redacted]", 2]]]
+    assert entry["first_divergence"] == {"agent": "support", "turn": 0}
 
 
 def test_a_probe_runs_only_the_allowed_tools_and_leaves_nothing_behind(lab):

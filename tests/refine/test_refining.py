@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 from datetime import timedelta
@@ -41,9 +42,10 @@ class Refiner(Script):
 
 @pytest.fixture
 def shop(outlast_deploy):
-    def shop(refiner, bot=None, selector=None, profile=None, **policy):
+    def shop(refiner, bot=None, selector=None, profile=None, composer=None, settings=None, **policy):
         refine = {"proposer": "oracle", "selector": selector, "templates": {role: role for role in ROLES}}
-        harness = Harness(models={"oracle": refiner.agent().model}, refine=refine)
+        models = {"oracle": refiner.agent().model, "joiner": (composer or refiner).agent().model}
+        harness = Harness(models=models, refine=refine | ({"composer": "joiner"} if composer else {}), **settings or {})
         agent = labelled((bot or Bot()).agent(instructions="Help."))
         harness.add(agent, flow_rules="rule_of_two", policy=Rules(write="ask"), **profile or {})
         harness.add(Bot().agent("helper"))
@@ -125,6 +127,26 @@ def test_a_bad_reply_spends_an_attempt_and_the_next_is_told_why(shop):
     assert (report["chosen"], report["selections"][0]["by"]) == ({"guardrails": "Fine."}, "fallback")
 
 
+def test_a_reply_that_is_too_large_or_too_late_spends_an_attempt(shop):
+    class Slow(Refiner):
+        async def respond(self, messages, info):
+            if info.instructions.startswith("DOM"):
+                await asyncio.Event().wait()
+            return await super().respond(messages, info)
+
+    refiner = Slow(INV={"system": "x" * 100_001}, compose={})
+    deployment = shop(refiner, settings={"model_timeout": 0.5}, proposal_attempts=1)
+    large, late, _ = refine(deployment).output["stages"]
+    assert (large["status"], late["status"]) == ("fell_back", "fell_back")
+    assert ("100000 characters" in large["error"], "model_timeout" in late["error"]) == (True, True)
+
+
+def test_the_composer_can_have_a_model_of_its_own(shop):
+    proposer, composer = Refiner(), Refiner()
+    refine(shop(proposer, composer=composer), dry_run=True)
+    assert [[role for role, _ in each.bundles] for each in (proposer, composer)] == [["INV", "DOM"], ["compose"]]
+
+
 @pytest.mark.parametrize(("status", "stop"), [(401, "failed"), (400, "unchanged")])
 def test_an_authentication_error_is_fatal_and_another_spends_an_attempt(shop, status, stop):
     def refuse(number):
@@ -133,9 +155,10 @@ def test_an_authentication_error_is_fatal_and_another_spends_an_attempt(shop, st
     assert refine(shop(Refiner(INV=refuse, DOM={}, compose={}))).stop == stop
 
 
-def test_a_budget_ends_the_run_with_nothing_chosen(shop):
-    deployment = shop(Refiner())
-    job = refine(deployment, budget_tokens=20)
+@pytest.mark.parametrize("budget", ["budget_tokens", "budget_usd_micros"])
+def test_a_budget_ends_the_run_with_nothing_chosen(shop, budget):
+    deployment = shop(Refiner(), settings={"prices": {"function:respond:": {"input": 1, "output": 1}}})
+    job = refine(deployment, **{budget: 20})
     assert (job.stop, job.output["chosen"], list(deployment.client.versions("support"))) == (
         "budget_exceeded",
         None,

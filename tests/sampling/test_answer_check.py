@@ -1,9 +1,10 @@
 from functools import partial
 
 import pytest
-from pydantic_ai import Tool
+from pydantic_ai import Agent, Tool
+from pydantic_ai.models.function import FunctionModel
 
-from outlast import ApiError, Judge
+from outlast import ApiError, Harness, Judge
 from tests.agents.bot import Bot, book, fail, ops
 from tests.api.test_access import client_with
 from tests.mesh.team import ask, peers
@@ -31,6 +32,19 @@ def test_a_rejected_answer_is_tried_again_and_never_reaches_the_stream(sampler):
     events = [event.model_extra for event in deployment.client.events(ended.run_id)]
     assert [event[name] for event in events for name in ("text", "output") if name in event] == ["good"]
     assert [delivery.text for delivery in delivered] == ["good"]
+
+
+def test_live_text_shows_every_attempt(outlast_deploy):
+    async def speak(messages, info):
+        yield "good" if messages[1:] else "BAD"
+
+    live = []
+    harness = Harness(on_live=lambda run, item: live.append(item.get("text")))
+    harness.add(Agent(FunctionModel(stream_function=speak), name="support"))
+    harness.scorer("picky", picky)
+    deployment = outlast_deploy(harness)
+    deployment.client.set_policy("support", "sampling", max_answer_retries=1)
+    assert (checked(deployment, 1, stream=True).output, [*filter(None, live)]) == ("good", ["BAD", "good"])
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import math
 from contextlib import suppress
 
@@ -138,6 +139,50 @@ def test_a_refused_judge_call_fails_the_score_even_if_it_is_swallowed(sampler, h
         1,
         [],
     )
+
+
+def test_a_judges_second_call_is_checked_against_what_its_first_cost(sampler):
+    async def twice(attempt):
+        return {"reject": await attempt.ask("One?") + await attempt.ask("Two?")}
+
+    model = Script(ModelResponse([TextPart("No.")], usage=RequestUsage(input_tokens=19_990)))
+    deployment = sampler(Drawer(), {"judged": twice}, model)
+    deployment.client.set_budget("run", tokens=20_000)
+    job = sample(deployment, draws=1, scorer=JUDGED)
+    assert (job.output["stopped"], len(model.requests)) == ("budget_exceeded", 1)
+    assert job.output["usage"]["input_tokens"] == 19_997
+
+
+def test_a_judges_call_that_passes_the_model_timeout_is_tried_again(sampler):
+    async def hang_once(messages):
+        if len(model.requests) == 1:
+            await asyncio.Event().wait()
+        return '{"score": 1}'
+
+    async def judged(attempt):
+        return json.loads(await attempt.ask("Well?"))
+
+    model = Bot(**{"Well?": [hang_once]})
+    deployment = sampler(Drawer(), {"judged": judged}, model, settings={"model_timeout": 1})
+    assert sample(deployment, draws=1, scorer=JUDGED).output["selected"]["verdict"] == {"score": 1}
+
+
+def test_a_scorer_that_was_admitted_with_no_model_can_call_none(sampler):
+    deployment = sampler(Drawer(), {"asks": lambda attempt: attempt.ask("Well?")})
+    job = sample(deployment, draws=1, scorer="asks")
+    assert (job.output["stopped"], job.output["usage"]["requests"]) == ("score_failed", 1)
+    assert "no judge model" in job.output["draws"][0]["verdict"]["reject"]
+
+
+def test_what_a_scorer_sees_of_a_result_and_says_in_an_error_are_cut(sampler):
+    def scorer(attempt):
+        seen.extend(result["content"] for result in attempt.tool_results)
+        raise ValueError("界" * 9000)
+
+    bot, seen = Drawer(call("lookup", order="é" * 9000)), []
+    deployment = sampler(bot, {"loud": scorer}, settings={"tool_output_limit": 0})
+    reason = sample(deployment, draws=1, scorer="loud").output["draws"][0]["verdict"]["reject"]
+    assert ([len(text.encode()) for text in seen], 4093 < len(reason.encode()) <= 4096) == ([16 * 1024], True)
 
 
 def test_a_draw_and_its_delegates_have_only_the_allowed_effects_and_keep_nothing(sampler):

@@ -13,6 +13,7 @@ from outlast.refine.diffs import answer_of
 from outlast.refine.recording import Recording
 
 MAX_FILE_BYTES = 256 * 1024
+_RECORDED = ("arguments", "result", "output")
 _IN_A_POOL = (
     "stop",
     "output",
@@ -41,16 +42,21 @@ class Veil:
     def text(self, text: str) -> str:
         return self._pattern.sub(self._stand_in, text)
 
-    def value(self, value: object) -> object:
+    def value(self, value: object, *, is_recorded: bool = False) -> object:
+        """Our own keys stay. Recorded ones are hidden too, in pairs, since two may then read the same."""
+        if is_recorded and isinstance(value, dict) and any(map(self._pattern.search, value)):
+            value = [[name, each] for name, each in value.items()]
         if isinstance(value, dict):
-            return {name: self.value(each) for name, each in value.items()}
+            return {
+                name: self.value(each, is_recorded=is_recorded or name in _RECORDED) for name, each in value.items()
+            }
         if isinstance(value, list):
-            return [self.value(each) for each in value]
+            return [self.value(each, is_recorded=is_recorded) for each in value]
         return self.text(value) if isinstance(value, str) else value
 
 
 def anonymous(evaluation: Json, veil: Veil) -> Json:
-    return {name: veil.value(evaluation.get(name)) for name in _IN_A_POOL}
+    return {name: veil.value(evaluation.get(name), is_recorded=name in _RECORDED) for name in _IN_A_POOL}
 
 
 def pool_text(pool: Json) -> str:
@@ -73,7 +79,7 @@ def bundle(
     names = [*routes, *(name for recording in recordings for name in recording.model_names)]
     veil = Veil(names, (entry.overlay.digest for entry in entries), "[hidden]")
     pages = {
-        "task": "# The task\n\n" + _fenced(veil.value(source.task.get("input"))),
+        "task": "# The task\n\n" + _fenced(veil.value(source.task.get("input"), is_recorded=True)),
         "rollouts/source": _rollout(source, veil),
     }
     for entry in sorted(entries, key=lambda entry: entry.id):

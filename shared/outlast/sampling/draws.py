@@ -8,6 +8,8 @@ from outlast.engine.workflow import Json
 from outlast.jobs.planning import Job, ended, failed
 from outlast.loop.limits import Limits
 from outlast.mesh.grants import shares
+from outlast.sampling.scoring import MAX_REASON_BYTES
+from outlast.text import first_bytes
 
 MAX_LISTED_OUTPUT_BYTES = 16 * 1024  # so that the report on 256 draws fits a reply
 _INFRASTRUCTURE = ("worker_lost", "model_unavailable", "model_recovery_exhausted")
@@ -25,7 +27,8 @@ def verdict_of(job: Job, score: str) -> tuple[Json, str | None]:
     if "output" in result:
         return result["output"], None
     reason = result.get("failure", {}).get("message") or f"The score stopped as {child.stop or child.status}."
-    return {"reject": reason}, "budget_exceeded" if child.stop == "budget_exceeded" else "score_failed"
+    trouble = "budget_exceeded" if child.stop == "budget_exceeded" else "score_failed"
+    return {"reject": first_bytes(reason, MAX_REASON_BYTES)}, trouble
 
 
 def plan_sample(job: Job) -> Outcome:
