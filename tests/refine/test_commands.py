@@ -4,7 +4,7 @@ from codecs import BOM_UTF8
 import pytest
 
 from examples import refine
-from outlast import Harness
+from outlast import ApiError, Harness
 from tests.agents.bot import Bot
 from tests.commands import commands
 from tests.refine.test_refining import ROLES, Refiner
@@ -58,6 +58,14 @@ def test_policies_are_set_and_runs_are_sampled_probed_and_refined(cli, overlay):
         "v1       active" in cli("profile", "list", "support"),
         "amable" in cli("profile", "show", "support", "v2"),
     ) == (True, True)
+
+
+def test_a_number_that_json_cannot_hold_is_refused_with_its_cause(cli, tmp_path):
+    for number in ("NaN", "-Infinity", "1e999"):
+        (file := tmp_path / "overlay.json").write_text(f'{{"bounds": {{"max_steps": {number}}}}}')
+        assert "Out of range" in cli("profile", "store", "support", str(file), exits=2)
+        with pytest.raises(ApiError, match="max_draws"):
+            cli("sampling-policy", "set", "support", f"max_draws={number}")
 
 
 def test_the_example_fixes_the_agent_once_approved_and_rolls_back(outlast_deploy, capsys):

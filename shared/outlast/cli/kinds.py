@@ -1,12 +1,11 @@
 """`outlast kinds`, `outlast profile`, `outlast sampling-policy` and `outlast refine-policy`."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from outlast.cli.output import AsJson, inline, json_object, say, say_json, say_one, say_table
+from outlast.cli.output import AsJson, inline, json_object, json_value, say, say_json, say_one, say_table
 from outlast.client import Client
 from outlast.client.improving import Which
 from outlast.wire.kinds import Policy, Profile
@@ -133,7 +132,7 @@ def _nested(settings: list[str]) -> dict[str, Any]:
         if not equals or not isinstance(target := policy.setdefault(group, {}) if group else policy, dict):
             raise typer.BadParameter(f"{setting!r} is not KEY=VALUE, or its key is given twice")
         try:
-            target[name] = json.loads(text)
+            target[name] = json_value(text)
         except ValueError:
             target[name] = text
     return policy

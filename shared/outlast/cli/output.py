@@ -41,9 +41,15 @@ def inline(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def json_value(text: str | bytes) -> Any:
+    value = json.loads(text)
+    json.dumps(value, allow_nan=False)  # Python reads NaN and 1e999, which no request can carry
+    return value
+
+
 def json_object(text: str | bytes) -> dict[str, Any]:
     try:
-        value = json.loads(text)
+        value = json_value(text)
     except ValueError as error:
         raise typer.BadParameter(f"not valid JSON: {error}") from None
     if not isinstance(value, dict):
