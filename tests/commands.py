@@ -9,17 +9,16 @@ from outlast.client.connection import Connection
 
 
 def commands(deployment, monkeypatch):
-    """A function that runs one, and returns what it printed, errors too if it fails. With --json, that is parsed."""
+    """A function that runs one, and returns what it printed. With --json, that is parsed."""
     monkeypatch.setitem(Connection.__init__.__kwdefaults__, "transport", deployment.transport)
 
-    def cli(*arguments, input=None, exits=0):
+    def cli(*arguments, input=None, exits=0, stream="stdout"):
         done = CliRunner().invoke(
             app, arguments, input, {"OUTLAST_API_KEY": deployment.api_key}, catch_exceptions=False
         )
         assert done.exit_code == exits, done.output
         assert "\x1b" not in done.output
-        if "--json" in arguments:
-            return json.loads(done.stdout[done.stdout.find("{") if input else 0 :])
-        return done.output if exits else done.stdout
+        printed = getattr(done, stream)
+        return json.loads(printed[printed.find("{") if input else 0 :]) if "--json" in arguments else printed
 
     return cli

@@ -63,7 +63,7 @@ def test_policies_are_set_and_runs_are_sampled_probed_and_refined(cli, overlay):
 def test_a_number_that_json_cannot_hold_is_refused_with_its_cause(cli, tmp_path):
     for number in ("NaN", "-Infinity", "1e999"):
         (file := tmp_path / "overlay.json").write_text(f'{{"bounds": {{"max_steps": {number}}}}}')
-        assert "Out of range" in cli("profile", "store", "support", str(file), exits=2)
+        assert "Out of range" in cli("profile", "store", "support", str(file), exits=2, stream="stderr")
         with pytest.raises(ApiError, match="max_draws"):
             cli("sampling-policy", "set", "support", f"max_draws={number}")
 
