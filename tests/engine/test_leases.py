@@ -91,7 +91,7 @@ def test_a_failed_commit_is_retried_without_redoing_the_work(toy, sql):
 
 def test_a_run_in_a_newer_format_is_left_alone_and_spends_no_attempt(toy, sql):
     run, undecided = toy.start(), toy.start(decide=False)
-    sql("UPDATE outlast.runs SET version = 2")
+    sql("UPDATE outlast.runs SET version = version + 1")
     toy.work(run.id, lambda *_: pytest.fail("too new for this worker"))
     toy.decide(undecided.id)
 

@@ -219,7 +219,8 @@ def the_ledger_has_one_row_for_each_request(story):
 @invariant
 def a_run_keeps_to_its_budget(story):
     spent = sum(row["input_tokens"] + row["output_tokens"] for row in story.rows("ledger"))
-    require(spent <= story.events[0].data["limits"].get("budget_tokens", spent), spent)
+    budget = story.events[0].data["limits"]["budget_tokens"]
+    require(budget is None or spent <= budget, spent)
 
 
 @invariant

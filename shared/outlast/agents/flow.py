@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from outlast.agents.state import AGENT, STATE, Held, Json, Op, State
-from outlast.engine.workflow import Command, Event, Hook, Send, SetTimer, StartActivity, StartChild, Workflow
+from outlast.agents.state import AGENT, STATE, Held, Op, State
+from outlast.engine.workflow import Command, Event, Hook, Json, Send, SetTimer, StartActivity, StartChild, Workflow
 from outlast.loop.heartbeat import Timing
+from outlast.loop.limits import Limits
 from outlast.loop.state import LOOP
 
 EPISODE_ATTEMPTS = 3
@@ -76,7 +77,12 @@ def _start_next_op(state: State) -> Transition:
 
 
 def _child(state: State, name: str, facts: Json, *labels: str) -> StartChild:
-    data = {"limits": {}, "tenant_declared": state.tenant_declared, "facts": facts, "labels": sorted({*labels})}
+    data = {
+        "limits": Limits().stored(),
+        "tenant_declared": state.tenant_declared,
+        "facts": facts,
+        "labels": sorted({*labels}),
+    }
     return StartChild(name, LOOP, data, purpose="pass" if "pass" in facts else None)
 
 
@@ -91,8 +97,9 @@ def _set_timer(state: State) -> Transition:
 def _retimed(state: State) -> State:
     timing = state.profile_timing if state.heartbeat == "profile" else state.heartbeat
     ticking = state.op and state.op.cause == "tick" and state.op.stage in ("running", "suspended")
-    at = Timing(**timing).next_after(state.now) if isinstance(timing, dict) and not ticking else None
-    return replace(state, tick_at=at)
+    if ticking or not isinstance(timing, dict):
+        return replace(state, tick_at=None)
+    return replace(state, tick_at=Timing.model_validate(timing, extra="ignore").next_after(state.now))
 
 
 # The inbox

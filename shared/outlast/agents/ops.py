@@ -82,7 +82,7 @@ def _tick(step: Step, setup: Setup, agent: Agent) -> None:
     custom = None
     setup.limits = setup.limits.model_copy(update=theirs.bounds if theirs else {})  # they outrank an overlay's
     if agent.heartbeat:
-        custom = Heartbeat(**step.engine.codec.decode(agent.id, agent.heartbeat))
+        custom = Heartbeat.model_validate(step.engine.codec.decode(agent.id, agent.heartbeat), extra="ignore")
         own_prompt = "prompt" in custom.model_fields_set or not theirs
         prompt, setup.limits = (custom if own_prompt else theirs or custom).prompt, custom.within(theirs, setup.limits)
     elif theirs:

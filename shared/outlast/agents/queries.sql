@@ -1,4 +1,4 @@
--- The tables are explained in engine/migrations/0005_agents.sql.
+-- The tables are explained in schema/migrations/0005_agents.sql.
 
 -- name: insert_agent
 INSERT INTO outlast.agents (run_id, tenant, kind, name, is_schedule)

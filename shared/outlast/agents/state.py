@@ -1,25 +1,25 @@
 """A named agent's state. It holds no text: that is in the ops that `kept` points at."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import TypeAdapter
+
+from outlast.engine.workflow import Extensible, Json
 
 AGENT = "agent"  # the workflow's name
 MAX_HELD = 256
 
-Json = dict[str, Any]
-
 
 @dataclass(frozen=True)
-class Held:
+class Held(Extensible):
     id: str
     goes_first: bool = False
     asker: Json | None = None  # the run that waits for the reply, and its request
 
 
 @dataclass(frozen=True)
-class Op:
+class Op(Extensible):
     name: str
     cause: str  # `message`, `tick` or `followup`
     message: str | None = None
@@ -30,7 +30,7 @@ class Op:
 
 
 @dataclass(frozen=True)
-class State:
+class State(Extensible):
     now: float  # the latest time that an event has told it
     active_at: float
     tenant_declared: bool = False

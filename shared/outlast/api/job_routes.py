@@ -148,5 +148,5 @@ def _started(tenant: str | None, limits: Json, facts: Json) -> Json:
 
 def _job(type: str, sources: list[Run], task: Json, limits: Json) -> NewRun:
     kind, tenant = sources[0].kind, sources[0].tenant
-    data = _started(tenant, limits, {"job": type, "mesh": kind_named(kind).mesh})
+    data = _started(tenant, Limits.model_validate(limits).stored(), {"job": type, "mesh": kind_named(kind).mesh})
     return NewRun(LOOP, kind, tenant, data, task, purpose=type, evidence=[run.id for run in sources])

@@ -24,7 +24,7 @@ from outlast.engine.codec import owner_of
 from outlast.engine.core import Engine
 from outlast.engine.keyring import Erased
 from outlast.engine.rows import Run
-from outlast.engine.workflow import Json
+from outlast.engine.workflow import Json, NewerFormat
 from outlast.kinds.overlay import Refused
 from outlast.kinds.policies import Unreadable
 from outlast.logs import log_error
@@ -197,6 +197,8 @@ def as_problem(error: Exception) -> Problem:
         return Problem(422, "invalid_overlay", f"The overlay is refused: {error}.")
     if isinstance(error, Unreadable):
         return Problem(409, "policy_unreadable", str(error))
+    if isinstance(error, NewerFormat):
+        return Problem(503, "newer_format", "A later release has changed this run. Try again after its deploy.")
     if isinstance(error, NotFoundError):
         return Problem(404, "no_such_route", "No route has this method and path. See /v1/openapi.json.")
     log_error("a request failed", error)

@@ -12,6 +12,7 @@ from outlast.api.resolver import request
 from outlast.engine.runs import NewRun
 from outlast.engine.workflow import Json
 from outlast.kinds.policies import SamplingPolicy
+from outlast.loop.limits import Limits
 from outlast.loop.mandate import KIND_PATTERN
 from outlast.loop.manifest import Kind
 
@@ -59,7 +60,7 @@ def batch_of(draw: NewRun, kind: Kind, effects: Sequence[str], settings: Json) -
         "facts": data.get("facts", {}) | {"effects": effects},
     }
     started = {name: data[name] for name in ("by", "tenant_declared")} | {
-        "limits": {},
+        "limits": Limits().stored(),
         "facts": {"job": "sample", "mesh": kind.mesh},
     }
     return NewRun(

@@ -50,7 +50,7 @@ def publish_manifest(database: Database, manifest: Manifest) -> None:
 
 def read_manifest(database: Database) -> Manifest | None:
     row = database.one(SQL["read_manifest"])
-    return Manifest.model_validate(row["body"]) if row else None
+    return Manifest.model_validate(row["body"], extra="ignore") if row else None
 
 
 def _digest(key: str) -> bytes:

@@ -10,7 +10,7 @@ from outlast.engine.rows import Run, StoredEvent
 from outlast.engine.workflow import Json
 from outlast.jobs.flow import ADOPTION
 from outlast.loop.approvals import as_approval
-from outlast.loop.limits import Bounds
+from outlast.loop.limits import Bounds, Limits
 from outlast.loop.state import APPROVAL, RESULT
 from outlast.loop.transcript import reply_text
 from outlast.mesh.flow import steps_used
@@ -129,7 +129,8 @@ def approvals(engine: Engine, open_waits: list[waits.Wait]) -> list[wire.Approva
 def event(engine: Engine, run: Run, stored: StoredEvent, cursor: str) -> wire.Event:
     fields: Json = {name: value for name, value in stored.data.items() if name in _PUBLIC}
     if "limits" in stored.data:
-        fields["limits"] = {name: value for name, value in stored.data["limits"].items() if name in Bounds.model_fields}
+        limits = Limits.model_validate(stored.data["limits"]).without_defaults()
+        fields["limits"] = {name: value for name, value in limits.items() if name in Bounds.model_fields}
     if stored.payload and (shown := _SHOWN.get(stored.type)):
         payload = engine.codec.decode(run.id, stored.payload)
         fields |= {name: payload[name] for name in shown if name in payload}

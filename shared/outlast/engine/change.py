@@ -17,6 +17,7 @@ from outlast.engine.workflow import (
     Event,
     Hook,
     Json,
+    NewerFormat,
     OpenWait,
     Queue,
     Record,
@@ -26,6 +27,7 @@ from outlast.engine.workflow import (
     StartChild,
     Workflow,
 )
+from outlast.schema.upgrades import upgrade
 
 
 class NoSuchRun(LookupError):
@@ -55,7 +57,7 @@ class Change:
         self._before, self.run, self._workflows = run, replace(run), workflows
         self.events: list[StoredEvent] = []
         self.tasks: list[NewTask] = []
-        self._more: Json = {}  # the optional parts of `outlast.save_run`
+        self._more: Json = {}  # the optional parts of `outlast.save_change`
 
     @property
     def _has_ended(self) -> bool:
@@ -119,9 +121,8 @@ class Change:
             "tasks": [vars(task) for task in self.tasks],
         }
         payloads = [event.payload for event in self.events]
-        row = to.one(
-            SQL["save_run"], change=to_json(change | self._more), was=before.digest, now=run.digest, payloads=payloads
-        )
+        saved = to_json(change | self._more)
+        row = to.one(SQL["save_change"], change=saved, was=before.digest, now=run.digest, payloads=payloads)
         if row is None:
             raise Refused
         now: datetime = row["saved_at"]
@@ -157,6 +158,8 @@ class Change:
 
     def _undecided(self) -> list[Event]:
         """One change may decide several times, and must fold no event twice."""
+        if self.run.version > FORMAT_VERSION:
+            raise NewerFormat
         stored = self._stored_undecided() if self.run.decided < self._before.sequence else []
         return [*stored, *(event for event in self.events if event.sequence > self.run.decided)]
 
@@ -213,8 +216,10 @@ class LockedChange(Change):
     def receive(self) -> None:
         """Take in the mail and the timers that are due. Each event gains the `time`, since a workflow has no clock."""
         for task in self.session.all(SQL["due_mail"], run_id=self.run.id, now=self.now):
+            if task["version"] > FORMAT_VERSION:
+                raise NewerFormat
             self._add("drop", task["name"])
-            type, data = task["input"]["type"], task["input"]["data"]
+            type, data = task["input"]["type"], upgrade(task["input"]["data"], task["version"])
             if type == "cancel_requested":
                 self.cancel(data["by"])
             elif not self._has_ended:
@@ -240,4 +245,4 @@ class LockedChange(Change):
 
     def _stored_undecided(self) -> list[Event]:
         rows = self.session.all(SQL["undecided_events"], run_id=self.run.id, decided=self.run.decided)
-        return [Event(**row) for row in rows]
+        return [Event(row["sequence"], row["type"], upgrade(row["data"], row["version"])) for row in rows]

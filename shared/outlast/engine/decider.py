@@ -9,7 +9,7 @@ from outlast.engine.core import Engine
 from outlast.engine.rows import DECIDE, MAIL, TIMER
 from outlast.engine.sql import SQL
 from outlast.engine.waking import Wake
-from outlast.engine.workflow import FORMAT_VERSION
+from outlast.engine.workflow import FORMAT_VERSION, NewerFormat
 from outlast.logs import log_error
 
 FAILURES_BEFORE_STALL = 5
@@ -30,7 +30,7 @@ def run_workflow_task(engine: Engine, run_id: str, name: str) -> None:
         _decide(locked)
         return []
 
-    with suppress(NoSuchRun):
+    with suppress(NoSuchRun, NewerFormat):
         try:
             early = engine.change(run_id, run)
         except _DecideFailed as failure:

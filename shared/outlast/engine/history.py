@@ -1,14 +1,15 @@
 """Read a run's events."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from outlast.engine.codec import CorruptHistory
 from outlast.engine.core import Engine
 from outlast.engine.keyring import Erased
 from outlast.engine.rows import Run, StoredEvent
 from outlast.engine.sql import SQL
-from outlast.engine.workflow import Json
+from outlast.engine.workflow import FORMAT_VERSION, Json
+from outlast.schema.upgrades import upgrade, upgrade_payload
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,14 @@ class Position:
 
 
 def read(engine: Engine, run_id: str, after: int, through: int) -> list[StoredEvent]:
+    return _upgraded(_as_stored(engine, run_id, after, through))
+
+
+def _upgraded(events: Sequence[StoredEvent]) -> list[StoredEvent]:
+    return [e if e.version == FORMAT_VERSION else replace(e, data=upgrade(e.data, e.version)) for e in events]
+
+
+def _as_stored(engine: Engine, run_id: str, after: int, through: int) -> list[StoredEvent]:
     rows = engine.database.all(SQL["read_events"], run_id=run_id, after=after, through=through)
     return [StoredEvent(**row) for row in rows]
 
@@ -30,17 +39,18 @@ def read_verified(engine: Engine, run: Run, position: Position, latest: Sequence
     `latest` are the run's last events, if the caller has just written them.
     """
     at_hand = run.sequence - len(latest) == position.sequence
-    events = latest if at_hand else read(engine, run.id, position.sequence, run.sequence)
+    events = latest if at_hand else _as_stored(engine, run.id, position.sequence, run.sequence)
     digest = position.digest
     for event in events:
         digest = event.chain(digest)
     if digest != run.digest:
         raise _broken(engine, run.id, f"an event after number {position.sequence} is missing or was altered")
-    return events
+    return _upgraded(events)
 
 
 def payload_of(engine: Engine, run_id: str, event: StoredEvent) -> Json:
-    return engine.codec.decode(run_id, event.payload) if event.payload else {}
+    payload = engine.codec.decode(run_id, event.payload) if event.payload else {}
+    return upgrade_payload(event.type, payload, event.version)
 
 
 def event_at(engine: Engine, run_id: str, sequence: int) -> tuple[StoredEvent, Json]:

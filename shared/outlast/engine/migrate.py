@@ -12,7 +12,7 @@ def migrate(database: Database) -> list[str]:
     def apply(session: Session) -> list[str]:
         session.all(SQL["begin_migrating"])
         applied = {row["name"] for row in session.all(SQL["applied_migrations"])}
-        scripts = {script.name: script for script in (files("outlast.engine") / "migrations").iterdir()}
+        scripts = {script.name: script for script in (files("outlast.schema") / "migrations").iterdir()}
         missing = sorted(scripts.keys() - applied)
         for name in missing:
             session.all(scripts[name].read_bytes())

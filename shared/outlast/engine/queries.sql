@@ -1,4 +1,4 @@
--- The engine's statements. The tables are explained in migrations/0001_engine.sql.
+-- The engine's statements. The tables are explained in schema/migrations/0001_engine.sql.
 
 -- name: begin_migrating
 SELECT pg_advisory_xact_lock(hashtext('outlast.migrations'));
@@ -69,18 +69,18 @@ WHERE workflow = %(workflow)s
   AND (%(before)s::bigint IS NULL OR number < %(before)s)
 ORDER BY number DESC LIMIT %(limit)s
 
--- name: save_run
-SELECT * FROM outlast.save_run(%(change)s, %(was)s, %(now)s, %(payloads)b)
+-- name: save_change
+SELECT * FROM outlast.save_change(%(change)s, %(was)s, %(now)s, %(payloads)b)
 
 -- name: undecided_events
-SELECT sequence, type, data FROM outlast.events
+SELECT sequence, type, data, version FROM outlast.events
 WHERE run_id = %(run_id)s AND sequence > %(decided)s ORDER BY sequence
 
 -- name: find_posted
 SELECT sequence FROM outlast.events WHERE run_id = %(run_id)s AND type = %(type)s AND data->>'id' = %(id)s
 
 -- name: read_events
-SELECT sequence, type, data, at, payload FROM outlast.events
+SELECT sequence, type, data, at, payload, version FROM outlast.events
 WHERE run_id = %(run_id)s AND sequence > %(after)s AND sequence <= %(through)s ORDER BY sequence
 
 -- name: find_wait
@@ -105,7 +105,8 @@ ORDER BY run_id, request LIMIT %(limit)s
 SELECT type, due_at FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND queue = 'workflow'
 
 -- name: due_mail
-SELECT name, input FROM outlast.tasks WHERE run_id = %(run_id)s AND type = 'mail' AND due_at <= %(now)s ORDER BY name
+SELECT name, input, version FROM outlast.tasks
+WHERE run_id = %(run_id)s AND type = 'mail' AND due_at <= %(now)s ORDER BY name
 
 -- name: count_decide_failure
 WITH task AS (

@@ -7,7 +7,8 @@ from typing import Self
 
 from outlast.engine.database import Row
 from outlast.engine.sql import to_json
-from outlast.engine.workflow import Event, Json
+from outlast.engine.workflow import FORMAT_VERSION, Event, Json
+from outlast.schema.upgrades import upgrade
 
 # The workflow queue's tasks: to decide, to end a wait at its deadline, and to take in an event from elsewhere.
 DECIDE, TIMER, MAIL = "decide", "timer", "mail"
@@ -46,6 +47,10 @@ class Run(_Table):
     request_key: bytes | None
     request_digest: bytes | None
 
+    @classmethod
+    def of(cls, row: Row) -> Self:
+        return super().of(row | {"state": upgrade(row["state"], row["version"])})
+
     @property
     def trace_id(self) -> str:
         """Derived from the id, so every worker agrees on it with nothing stored or sent."""
@@ -56,6 +61,7 @@ class Run(_Table):
 class StoredEvent(Event):
     at: datetime
     payload: bytes | None
+    version: int = FORMAT_VERSION
 
     def chain(self, digest: bytes) -> bytes:
         """The run's digest once this event follows `digest`."""

@@ -4,14 +4,36 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import SerializerFunctionWrapHandler, TypeAdapter, model_serializer, model_validator
 
-# The format of states, events and task inputs. A worker leaves a newer run alone.
-FORMAT_VERSION = 1
+# The format of states, events and task inputs. Older ones are upgraded on read, and newer ones left alone.
+FORMAT_VERSION = 2
 
 Json: TypeAlias = dict[str, Any]
 Queue: TypeAlias = Literal["workflow", "model", "tool"]
 State = TypeVar("State")
+
+
+class NewerFormat(Exception):
+    """A later release has written this, so deciding on it is left to that release's code."""
+
+
+@dataclass(frozen=True)
+class Extensible:
+    """A part of a state. The fields that a later release has added to it are kept."""
+
+    unknown: Json | None = field(default=None, kw_only=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _set_aside(cls, stored: Json) -> Json:
+        names = stored.keys() - cls.__dataclass_fields__.keys()
+        return stored | {"unknown": {name: stored[name] for name in names}} if names else stored
+
+    @model_serializer(mode="wrap")
+    def _put_back(self, dump: SerializerFunctionWrapHandler) -> Json:
+        stored: Json = dump(self)
+        return (stored.pop("unknown", None) or {}) | stored
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class KindPolicy(Stored):
         """With its revision."""
         row = database.one(SQL["read_policy"], kind=kind, name=cls.NAME) or {"body": {}, "revision": 0}
         try:
-            return cls.model_validate(row["body"]), row["revision"]
+            return cls.model_validate(row["body"], extra="ignore"), row["revision"]
         except ValidationError:
             raise Unreadable(f"The stored {cls.NAME} policy of {kind!r} cannot be read. Reset it.") from None
 
@@ -48,7 +48,9 @@ class KindPolicy(Stored):
             [old] = session.all(SQL["lock_policy"], kind=kind, name=cls.NAME)
             if expected not in (None, old["revision"]):
                 raise Stale(f"The policy is at revision {old['revision']}, not {expected}.")
-            new = cls.model_validate(edit(old["body"])).stored()
+            edited = edit(old["body"])
+            unknown = {key: value for key, value in edited.items() if key not in cls.model_fields}  # a later release's
+            new = unknown | cls.model_validate(edited, extra="ignore").without_defaults()
             session.all(SQL["set_policy"], kind=kind, name=cls.NAME, body=to_json(new))
             changes = cls._changes(old["body"], new)
             audit.record(

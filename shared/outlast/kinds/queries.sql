@@ -1,4 +1,4 @@
--- The tables are explained in engine/migrations/0006_refine.sql.
+-- The tables are explained in schema/migrations/0006_refine.sql.
 
 -- name: read_policy
 SELECT revision, body FROM outlast.policies WHERE kind = %(kind)s AND name = %(name)s

@@ -24,7 +24,7 @@ def name_of(version: int | None) -> str | None:
 
 
 def overlay_in(engine: Engine, row: Row) -> Overlay:
-    return Overlay.model_validate(engine.codec.decode(DEPLOYMENT, row["payload"]))
+    return Overlay.model_validate(engine.codec.decode(DEPLOYMENT, row["payload"]), extra="ignore")
 
 
 def active(engine: Engine, kind: str) -> Active:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from outlast.engine.workflow import Command, End, Event, OpenWait, Record, StartActivity
 from outlast.loop.limits import Limits
-from outlast.loop.state import APPROVAL, PLACEHOLDER_BYTES, RESULT, Call, State
+from outlast.loop.state import APPROVAL, CALLS, PLACEHOLDER_BYTES, RESULT, State
 
 TOOL_ATTEMPTS = 3
 NOTIFY_PAUSES = (5, 30, 120, 600, 1800, 3600, 4 * 3600, 12 * 3600)
@@ -86,7 +86,7 @@ def _turn_completed(state: State, event: Event) -> Transition:
     if state.out_of_tokens or state.rounds - state.free_rounds >= state.limits.max_steps:
         stop = "tokens_exhausted" if state.out_of_tokens else "steps_exhausted"
         return state, [Record("turn_discarded", {}), End("stopped", stop)]
-    calls = tuple(Call(**call) for call in event.data["calls"])
+    calls = CALLS.validate_python(event.data["calls"])
     room = event.data.get("room")
     if room is not None and (room := room - PLACEHOLDER_BYTES * len(calls)) < 0:
         return state, [End("stopped", "transcript_full")]

@@ -31,6 +31,10 @@ class Options(BaseModel):
 
 class Stored(Options):
     def stored(self) -> dict[str, Any]:
+        """With its defaults, so that a release that changes one changes no run in flight."""
+        return self.model_dump(mode="json")
+
+    def without_defaults(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)
 
 
@@ -47,6 +51,15 @@ class UsageBounds(Options):
     count_tokens_before_request: bool = False
 
 
+class _StoredUsageBounds(UsageBounds, extra="allow"):
+    pass
+
+
+_AS_A_DICT = BeforeValidator(
+    lambda given: dict(given) if isinstance(given, BaseModel) else getattr(given, "__dict__", given or {})
+)
+
+
 class Bounds(Options):
     """What a run may narrow."""
 
@@ -59,9 +72,7 @@ class Bounds(Options):
     max_request_bytes: Count = 2 * 1024 * 1024  # 0 is no cap
     read_only: bool = False
     loop_guard: bool = True
-    usage_limits: Annotated[
-        UsageBounds, BeforeValidator(lambda limits: getattr(limits, "__dict__", {} if limits is None else limits))
-    ] = UsageBounds()
+    usage_limits: Annotated[UsageBounds, _AS_A_DICT] = UsageBounds()
 
 
 class Narrowing(BaseModel):
@@ -76,29 +87,31 @@ class Narrowing(BaseModel):
 
 
 class Limits(Bounds, Stored):
-    model_config = ConfigDict(extra="ignore")  # a later release may have stored more
+    model_config = ConfigDict(extra="allow")  # a later release may have stored more
 
+    usage_limits: Annotated[_StoredUsageBounds, _AS_A_DICT] = _StoredUsageBounds()
     model_attempts: Positive = 4
     unattended: bool = False  # a tick or a follow-up
     remembers: bool = False  # it may write memory although it is unattended or read-only
 
     def at_most(self, wanted: dict[str, Any]) -> Self:
         """Narrowed by those that narrow it."""
-        usage = UsageBounds.model_validate(wanted.get("usage_limits", {}))
-        usage_limits = vars(self.usage_limits) | _stricter(self.usage_limits, usage.model_dump(exclude_unset=True))
+        usage = _StoredUsageBounds.model_validate(wanted.get("usage_limits", {}))
+        usage_limits = dict(self.usage_limits) | _stricter(self.usage_limits, usage.model_dump(exclude_unset=True))
         return self.narrowed(_stricter(self, wanted) | {"usage_limits": usage_limits})
 
     def narrowed(self, wanted: dict[str, Any]) -> Self:
         new = self.model_validate(dict(self) | wanted)
         for own, theirs in ((self, new), (self.usage_limits, new.usage_limits)):
-            for name, value in own:
+            for name, value in vars(own).items():
                 if name != "usage_limits" and _freedom(name, getattr(theirs, name)) > _freedom(name, value):
                     raise Widens(f"`{name}` is {value} for this kind of agent; a run may narrow it, not widen it")
         return new
 
 
 def _stricter(than: Options, wanted: dict[str, Any]) -> dict[str, Any]:
-    return {n: v for n, v in wanted.items() if n != "usage_limits" and _freedom(n, v) < _freedom(n, getattr(than, n))}
+    names = (wanted.keys() & vars(than).keys()) - {"usage_limits"}
+    return {name: wanted[name] for name in names if _freedom(name, wanted[name]) < _freedom(name, getattr(than, name))}
 
 
 def _freedom(name: str, value: float | None) -> float:

@@ -73,6 +73,10 @@ class Mandate(Stored):
         return {"peers": _both(self.peers, other.peers), "tools": tools, "read_only": read_only}
 
 
+class StoredMandate(Mandate, extra="allow"):
+    """A later release may have stored more."""
+
+
 def _both(one: tuple[str, ...] | None, other: tuple[str, ...] | None) -> tuple[str, ...] | None:
     """None is everything."""
     if one is None or other is None:

@@ -27,6 +27,10 @@ class CallRecord:
     repeats: int = 0
     redone: bool = False
 
+    @classmethod
+    def of(cls, stored: Json) -> "CallRecord":
+        return cls(**{name: value for name, value in stored.items() if name in cls.__dataclass_fields__})
+
 
 @dataclass
 class Round:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import TypeAdapter
+from pydantic import PlainSerializer, TypeAdapter
 
+from outlast.engine.workflow import Extensible
 from outlast.loop.limits import Limits
 
 LOOP = "loop"  # the workflow's name
@@ -17,7 +18,7 @@ APPROVAL, RESULT = "tool_approval", "tool_result"
 
 
 @dataclass(frozen=True)
-class Call:
+class Call(Extensible):
     status: Literal["ready", "waiting", "running", "finished"]
     digest: str  # of the tool and arguments, and once finished, of the result too
     lane: str | None = None  # neighbours in one lane run side by side
@@ -29,8 +30,8 @@ class Call:
 
 
 @dataclass(frozen=True)
-class State:
-    limits: Limits
+class State(Extensible):
+    limits: Annotated[Limits, PlainSerializer(Limits.stored)]
     facts: dict[str, Any] = field(default_factory=dict)  # the features' own; an event's `facts` update them
     labels: tuple[str, ...] = ()  # of all that it has seen and done; an event's `labels` add to them
     prepared: bool = False  # the segment's setup is recorded
@@ -75,4 +76,4 @@ class State:
         )
 
 
-STATE = TypeAdapter(State)
+STATE, CALLS = TypeAdapter(State), TypeAdapter(tuple[Call, ...])

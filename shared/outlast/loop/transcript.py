@@ -127,7 +127,7 @@ class Transcript:
             self.saving = "saving" in event.data
             self.carried_steers += self.steers[: event.data.get("steers", 0)]
             del self.steers[: event.data.get("steers", 0)]
-            calls = [CallRecord(**call) for call in payload["calls"]]
+            calls = [CallRecord.of(call) for call in payload["calls"]]
             self.round = Round(self.rounds, calls, event.at) if calls else None
             self.rounds += bool(calls)
         elif event.type == "turn_discarded":

@@ -1,4 +1,4 @@
--- The tables are explained in engine/migrations/0005_agents.sql.
+-- The tables are explained in schema/migrations/0005_agents.sql.
 
 -- name: find_memory
 SELECT * FROM outlast.memories WHERE coalesce(tenant, '') = coalesce(%(tenant)s, '') AND scope = %(scope)s

@@ -10,7 +10,7 @@ from outlast.engine import history
 from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.loop.harness import definition_of, durable_peer_of
-from outlast.loop.mandate import DEFAULT_MODEL, Mandate
+from outlast.loop.mandate import DEFAULT_MODEL, Mandate, StoredMandate
 from outlast.loop.policy import Deny, Policy, Rules, Verdict
 from outlast.loop.profile import limits_of
 from outlast.loop.step import Proceed, Setup, Step, failure
@@ -81,7 +81,7 @@ def keep_to_the_mandate(step: Step, proceed: Proceed) -> list[Outcome]:
         step.setups.append(_fix_the_mandate)
     if "mandate" in facts:
         mandate = mandate_of(step.state)
-        step.outbound = lambda tool: mandate.outbound(_as_a_name(tool), step.labels).stored()
+        step.outbound = lambda tool: mandate.outbound(_as_a_name(tool), step.labels).without_defaults()
         if mandate.tools is not None:
             step.opening.toolbox.only, step.opening.toolbox.always = {*mandate.tools}, _ALWAYS_ALLOWED
             step.judges.append(lambda name, tool, verdict, nested: _judged(step, name, tool, verdict))
@@ -101,7 +101,7 @@ def _fix_the_mandate(step: Step, setup: Setup) -> None:
     if "mandate" in facts:  # from its parent, which has made the checks
         mandate = mandate_of(step.state)
     else:
-        inbound = Mandate.model_validate(task["mandate"]) if "mandate" in task else profile.mandate or Mandate()
+        inbound = StoredMandate.model_validate(task["mandate"]) if "mandate" in task else profile.mandate or Mandate()
         mandate = inbound.received_by(step.claim.run.kind, profile.mandate)
         if mandate.is_too_deep:
             raise stop("depth_exceeded")
@@ -126,6 +126,7 @@ def _look_up(step: Step, name: str) -> Json | None:
         "description": definition.agent.description or "",
         "mandate": (theirs.mandate or Mandate()).stored(),
         "limits": limits_of(theirs).stored(),
+        "declared": [*limits_of(theirs).without_defaults()],
         "edge": edge.model_dump(mode="json", exclude_unset=True) if edge else {},
         "route": theirs.route,
         "answer_limit": theirs.answer_limit,

@@ -10,7 +10,7 @@ from dataclasses import replace
 from outlast.engine.workflow import Command, Event, Hook, Json, Send, SetTimer, StartActivity, StartChild
 from outlast.loop import flow
 from outlast.loop.flow import TOOL_ATTEMPTS, Decide, Transition, end_of, with_call
-from outlast.loop.mandate import Mandate
+from outlast.loop.mandate import StoredMandate
 from outlast.loop.state import LOOP, State
 from outlast.mesh import grants
 
@@ -175,7 +175,7 @@ def _merged(state: State, each: Json, record: Json, *, alone: bool) -> State:
     ]
     records = facts.get("delegations", [])
     records = [*records, *(one for one in [*below, record] if "refusal" not in one or len(records) < MAX_RECORDS)]
-    unused = Mandate.model_validate(theirs["mandate"]).max_delegations if "mandate" in theirs else 0
+    unused = StoredMandate.model_validate(theirs["mandate"]).max_delegations if "mandate" in theirs else 0
     used = 0 if "refusal" in each else 1 + each.get("share", 0) - unused
     state = state.noting(
         delegations=records,

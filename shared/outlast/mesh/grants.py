@@ -2,7 +2,7 @@
 
 from outlast.engine.workflow import Json
 from outlast.loop.limits import Limits
-from outlast.loop.mandate import Mandate
+from outlast.loop.mandate import Mandate, StoredMandate
 from outlast.loop.state import State
 
 _FROM_THE_PARENT = ("max_output_tokens", "max_request_bytes", "loop_guard", "approval_timeout", "unattended")
@@ -10,7 +10,8 @@ _INHERITED = ("mesh", "flow_rules", "effects", "draw", "probe", "replay")
 
 
 def mandate_of(state: State) -> Mandate:
-    return Mandate.model_validate(state.facts["mandate"] | ({"read_only": True} if state.limits.read_only else {}))
+    read_only = {"read_only": True} if state.limits.read_only else {}
+    return StoredMandate.model_validate(state.facts["mandate"] | read_only)
 
 
 def shares(total: int, count: int) -> list[int]:
@@ -47,10 +48,10 @@ def refusal(state: State, name: str | None, siblings: int) -> str | None:
 def start_of_child(state: State, asked: Json, tokens: int | None, delegations: int, alone: bool) -> Json:
     facts, name = state.facts, asked["peer"]
     peer = facts["peers"][name]
-    mandate = mandate_of(state).for_peer(name, Mandate.model_validate(peer["mandate"]), delegations)
+    mandate = mandate_of(state).for_peer(name, StoredMandate.model_validate(peer["mandate"]), delegations)
     # The peer's are only those that it declares, so its defaults do not override its parent's choices.
     inherited = Limits.model_validate(peer["limits"] | {name: getattr(state.limits, name) for name in _FROM_THE_PARENT})
-    wanted = {**peer["limits"], "read_only": mandate.read_only}
+    wanted = {name: peer["limits"][name] for name in peer["declared"]} | {"read_only": mandate.read_only}
     limits = inherited.at_most(wanted).at_most(peer["edge"]).at_most({"max_total_tokens": tokens})
     given = {name: facts[name] for name in _INHERITED if name in facts} | {
         "mandate": mandate.stored(),

@@ -1,4 +1,4 @@
--- The tables are explained in engine/migrations/0003_spend.sql and 0005_agents.sql.
+-- The tables are explained in schema/migrations/0003_spend.sql and 0005_agents.sql.
 
 -- name: lock_asking
 SELECT pg_advisory_xact_lock(hashtextextended('outlast.asking ' || coalesce(%(tenant)s, ''), 0))

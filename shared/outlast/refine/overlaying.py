@@ -21,7 +21,7 @@ def apply_the_overlay(step: Step, proceed: Proceed) -> list[Outcome]:
             return [failure("turn_failed", "invalid_overlay", f"The overlay {version} can no longer be used: {error}.")]
     if not parts:
         return proceed()
-    overlay, theirs = Overlay.model_validate(parts), step.definition
+    overlay, theirs = Overlay.model_validate(parts, extra="ignore"), step.definition
     changes = {"guidance": theirs.profile.guidance | (overlay.tool_guidance or {}), **overlay.own_bounds}
     changes |= {
         name: value for name, value in (("skills", overlay.skills), ("route", overlay.model)) if value is not None

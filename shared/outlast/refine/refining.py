@@ -63,8 +63,9 @@ def _out_of_budget(job: Job) -> _Ends:
 
 
 def _check_the_budget(job: Job) -> None:
-    limits, cost = job.started["limits"], job.spent()["cost_usd_micros"] or 0
-    if job.tokens >= limits.get("budget_tokens", float("inf")) or cost >= limits.get("budget_usd_micros", float("inf")):
+    limits, cost = Limits.model_validate(job.started["limits"]), job.spent()["cost_usd_micros"] or 0
+    budgets = ((job.tokens, limits.budget_tokens), (cost, limits.budget_usd_micros))
+    if any(cap is not None and spent >= cap for spent, cap in budgets):
         raise _out_of_budget(job)
 
 

@@ -2,6 +2,7 @@
 
 from outlast.engine.workflow import End, Event, Record, StartActivity, StartChild
 from outlast.loop.flow import TOOL_ATTEMPTS, Decide, Transition, next_turn
+from outlast.loop.limits import Limits
 from outlast.loop.state import LOOP, State
 
 
@@ -31,7 +32,7 @@ def with_answer_check(inner: Decide) -> Decide:
 def _begin(state: State, answered: Event) -> Transition:
     count = state.facts.get("checks", 0) + 1
     facts = {"score": {"answer": answered.sequence}, "mesh": state.facts.get("mesh"), "budgets_above": state.budgets}
-    start = {"limits": {"max_request_bytes": state.limits.max_request_bytes}, "facts": facts}
+    start = {"limits": Limits(max_request_bytes=state.limits.max_request_bytes).stored(), "facts": facts}
     checking = {"child": f"c{count}", "answer": answered.sequence}
     return state.noting(checks=count, checking=checking), [StartChild(f"c{count}", LOOP, start, purpose="score")]
 

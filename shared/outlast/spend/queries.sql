@@ -1,4 +1,4 @@
--- The tables are explained in engine/migrations/0003_spend.sql.
+-- The tables are explained in schema/migrations/0003_spend.sql.
 
 -- name: reserve
 SELECT * FROM outlast.reserve(%(run_id)s, %(task)s, %(attempt)s, %(number)s, %(need)s)

@@ -1,4 +1,4 @@
--- The tables are explained in engine/migrations/0004_tenants.sql.
+-- The tables are explained in schema/migrations/0004_tenants.sql.
 
 -- name: audit
 SELECT outlast.audit(%(entry)s)

@@ -1,0 +1,21 @@
+-- Old and new Lambdas overlap in a deploy. Format 1's workers leave a newer run alone, but its api folds the state of
+-- any run that it is asked about, and its workflow function takes in any mail. Both would drop the fields that they do
+-- not know. So the name that they call now refuses those two things, and later formats call the function itself.
+ALTER FUNCTION outlast.save_run RENAME TO save_change;
+
+CREATE FUNCTION outlast.save_run(change json, digest_before bytea, digest_after bytea, payloads bytea[])
+RETURNS TABLE (saved_at timestamptz, added text[], elsewhere json) LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (
+        SELECT FROM outlast.runs WHERE id = change->>'id' AND version > 1 AND decided < (change->>'decided')::int
+          -- A writer that read it earlier gets no row, as ever, and reads again.
+          AND digest = digest_before AND decided = (change->>'decided_before')::int
+    ) OR EXISTS (
+        SELECT FROM outlast.tasks WHERE run_id = change->>'id' AND version > 1
+          AND name IN (SELECT json_array_elements_text(change->'drop'))
+    ) THEN
+        -- The class of error that format 1 takes for an outage: its api answers 503, and no attempt is spent.
+        RAISE 'this run is in a newer format' USING ERRCODE = 'object_not_in_prerequisite_state';
+    END IF;
+    RETURN QUERY SELECT * FROM outlast.save_change(change, digest_before, digest_after, payloads);
+END $$;
