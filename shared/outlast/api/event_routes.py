@@ -48,7 +48,7 @@ def make_events_link(run_id: str) -> Reply:
     return reply(wire.EventsLink(href=href, expires_at=expires), 201)
 
 
-@app.endpoint("GET /v1/links/<run_id>", None, None)
+@app.endpoint("GET /v1/links/<run_id>", "anyone", None)
 def stream_by_link(
     run_id: str,
     token: Annotated[str, Query()] = "",

@@ -9,7 +9,7 @@ from aws_lambda_powertools.event_handler.openapi.params import Query
 from pydantic import ValidationError
 
 from outlast import pages, wire
-from outlast.api.bodies import MAX_SIGNAL_BYTES, Signal, parse_json, read_body
+from outlast.api.bodies import MAX_SIGNAL_BYTES, Signal, parse_json
 from outlast.api.decisions import decide, why_closed
 from outlast.api.problems import Problem, Reply, invalid, reply
 from outlast.api.resolver import app, request
@@ -22,7 +22,7 @@ MESSAGES_BEFORE = 8  # that an approver is shown
 Token = Annotated[str, Query()]
 
 
-@app.endpoint("GET /v1/links/<run_id>/<signal>", None, None)
+@app.endpoint("GET /v1/links/<run_id>/<signal>", "anyone", None)
 def show_link(run_id: str, signal: str, token: Token = "") -> Reply:
     """Show a call and the three choices; it never decides"""
     try:
@@ -40,17 +40,17 @@ def show_link(run_id: str, signal: str, token: Token = "") -> Reply:
     )
 
 
-@app.endpoint("POST /v1/links/<run_id>/<signal>", None, wire.Decided, max_body=MAX_SIGNAL_BYTES)
+@app.endpoint("POST /v1/links/<run_id>/<signal>", "anyone", wire.Decided, max_body=MAX_SIGNAL_BYTES)
 def decide_by_link(run_id: str, signal: str, decision: Signal, token: Token = "") -> Reply:
     """Approve, edit or reject a call"""
     wait, _ = _open_link(run_id, signal, token)
     return reply(decide(request.engine, wait, decision, by="link"))
 
 
-@app.endpoint("POST /v1/links/<run_id>/<signal>/form", None, None, max_body=MAX_SIGNAL_BYTES)
+@app.endpoint("POST /v1/links/<run_id>/<signal>/form", "anyone", None, max_body=MAX_SIGNAL_BYTES)
 def decide_by_form(run_id: str, signal: str, token: Token = "") -> Reply:
     """Take the form on a link's page"""
-    form = dict(parse_qsl(read_body(request.event.raw_event, MAX_SIGNAL_BYTES).decode(errors="replace")))
+    form = dict(parse_qsl(request.body.decode(errors="replace")))
     try:
         wait, _ = _open_link(run_id, signal, token)
         decided = decide(request.engine, wait, _decision(form), by="link")

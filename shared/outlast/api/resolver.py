@@ -3,14 +3,14 @@
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeVar, get_args
+from typing import Any, Literal, NoReturn, TypeVar, get_args
 from urllib.parse import unquote
 
 import psycopg
 from aws_lambda_powertools.event_handler import APIGatewayHttpResolver, Response
-from aws_lambda_powertools.event_handler.api_gateway import ResponseBuilder, Route
 from aws_lambda_powertools.event_handler.exceptions import NotFoundError
+from aws_lambda_powertools.event_handler.middlewares import NextMiddleware
+from aws_lambda_powertools.event_handler.middlewares.openapi_validation import OpenAPIRequestValidationMiddleware
 from aws_lambda_powertools.event_handler.openapi.exceptions import RequestValidationError
 from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEventV2
 from pydantic import BaseModel
@@ -46,12 +46,17 @@ class Services:
         self.transcripts = Transcripts(engine)
 
 
+class _Event(APIGatewayProxyEventV2):
+    json_body = property(lambda _: parse_json(request.body))
+
+
 class _Request(threading.local):
     """The request being served. `outlast dev` serves several at once, each on its own thread."""
 
     services: Services
     event: APIGatewayProxyEventV2
     key: Key
+    body: bytes
 
     def __init__(self) -> None:
         self.context: Json = {}
@@ -86,85 +91,74 @@ class _Request(threading.local):
 request = _Request()
 
 
-@dataclass(frozen=True)
-class Guard:
-    role: Role | None
-    max_body: int
-    all_tenants: bool
-
-
 class Resolver(APIGatewayHttpResolver):
     # Powertools keeps these two on the class and the instance, where threads would share them.
     current_event = property(lambda _: request.event)
     context = property(lambda _: request.context, lambda _, value: None)
 
     def __init__(self) -> None:
-        super().__init__(enable_validation=True)
-        self.guards: dict[Callable[..., Any], Guard] = {}
+        super().__init__()  # its own validation would come before any middleware, and so before the key's check
         self.exception_handler(Exception)(_as_problem)
         self.not_found(_as_problem)
+
+    def route(self, rule: str, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(f"The route {rule} declares no role. Register it with `endpoint`.")
 
     def endpoint(
         self,
         route: str,
-        role: Role | None,
+        role: Role | Literal["anyone"],
         replies: type[BaseModel] | None,
         *,
         status: int = 200,
         max_body: int = MAX_BODY_BYTES,
         all_tenants: bool = False,
     ) -> Callable[[Handler], Handler]:
-        """Register `METHOD /path` for keys of at least `role`, or for anyone. `all_tenants` bars a tenant's keys."""
+        """Register `METHOD /path` for keys of at least `role`. `all_tenants` bars a tenant's keys."""
+        if role not in (*ROLES, "anyone"):
+            self.route(route)
         method, path = route.split()
         success: Any = {"application/json": {"model": replies}} if replies else {"*/*": {"schema": {}}}
         problem: Any = {"description": "A problem", "content": {"application/problem+json": {"model": ProblemDetails}}}
         responses = dict.fromkeys((400, 401, 403, 404, 409, 410, 413, 422, 429, 503), problem)
         responses[status] = {"description": "Success", "content": success}
+        needs = "Needs no key." if role == "anyone" else f"Needs the role `{role}` or a higher one."
 
-        needs = f"Needs the role `{role}` or a higher one." if role else "Needs no key."
+        def admit(app: Resolver, next_middleware: NextMiddleware) -> Response[Any]:
+            if role != "anyone":
+                request.key = _authenticate(role)
+            if all_tenants and request.key.tenant:
+                raise Problem(403, "tenant_key", "This needs a key that belongs to no tenant.")
+            ids = app.request.path_parameters
+            ids.update({name: unquote(value) for name, value in ids.items()})
+            if not all(re.fullmatch(ID_IN_A_PATH, id) for id in ids.values()):
+                raise Problem(404, "not_found", "The path holds something that is not an id.")
+            request.body = read_body(request.event.raw_event, max_body)
+            return next_middleware(app)
 
         def register(handler: Handler) -> Handler:
-            self.guards[handler] = Guard(role, max_body, all_tenants)
-            self.route(
+            APIGatewayHttpResolver.route(
+                self,
                 path,
                 method,
                 summary=handler.__doc__,
-                description=needs + " The key must have no tenant." * all_tenants,
+                description=f"{needs} The key must have no tenant." if all_tenants else needs,
                 operation_id=handler.__name__,
                 status_code=status,
                 responses=responses,
-                security=[{"key": []}] if role else [],
+                security=[] if role == "anyone" else [{"key": []}],
+                middlewares=[admit, OpenAPIRequestValidationMiddleware()],
             )(handler)
             return handler
 
         return register
 
     def serve(self, services: Services, event: Json, context: Any) -> Json:
-        request.services = services
-        request.event = APIGatewayProxyEventV2(event | {"headers": dict(event.get("headers") or {})})
+        vars(request).pop("key", None)
+        # A body is JSON, whatever `curl -d` calls it.
+        headers = {name: v for name, v in (event.get("headers") or {}).items() if name.lower() != "content-type"}
+        request.services, request.event = services, _Event(event | {"headers": headers})
         return self.resolve(event, context)
-
-    def _call_route(self, route: Route, route_arguments: dict[str, str]) -> ResponseBuilder[Any]:
-        ids = {name: unquote(value) for name, value in route_arguments.items()}
-        try:
-            if guard := self.guards.get(route.func):
-                self._admit(guard, route, ids)
-        except Exception as error:
-            return ResponseBuilder(_as_problem(error), route=route)
-        return super()._call_route(route, ids)
-
-    def _admit(self, guard: Guard, route: Route, ids: dict[str, str]) -> None:
-        if guard.role:
-            request.key = _authenticate(guard.role)
-        if guard.all_tenants and request.key.tenant:
-            raise Problem(403, "tenant_key", "This needs a key that belongs to no tenant.")
-        if not all(re.fullmatch(ID_IN_A_PATH, id) for id in ids.values()):
-            raise Problem(404, "not_found", "The path holds something that is not an id.")
-        event = request.event.raw_event
-        body = read_body(event, guard.max_body)
-        if route.dependant.body_params:  # it is JSON, whatever `curl -d` calls it
-            event["headers"] = {k: v for k, v in event["headers"].items() if k.lower() != "content-type"}
-            vars(request.event)["json_body"] = parse_json(body)
 
 
 def _authenticate(needed: Role) -> Key:

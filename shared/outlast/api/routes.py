@@ -32,14 +32,14 @@ from outlast.api.resolver import app
 __all__ = ["app"]
 
 
-@app.endpoint("GET /v1/health", None, wire.Health)
+@app.endpoint("GET /v1/health", "anyone", wire.Health)
 def health() -> Reply:
     """200 when the database answers and a manifest is published"""
     manifest()
     return reply(wire.Health())
 
 
-@app.endpoint("GET /v1/openapi.json", None, None)
+@app.endpoint("GET /v1/openapi.json", "anyone", None)
 def openapi() -> Reply:
     """This document"""
     return Response(200, "application/json", _document())
