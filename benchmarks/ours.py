@@ -12,9 +12,9 @@ from outlast.activities import AgentActivities
 from outlast.api.resolver import Services
 from outlast.engine.database import Database
 from outlast.engine.worker import Worker
+from outlast.harness import manifest_of
 from outlast.local.lambda_events import Context, http_event, sqs_event
 from outlast.local.memory import MemoryCloud
-from outlast.loop.harness import manifest_of
 from outlast_functions import activity, api, migrate, sweeper, workflow
 
 KEY = "bench"

@@ -9,7 +9,7 @@ import pytest
 from pydantic_ai.models.test import TestModel
 
 import outlast
-from outlast.loop.harness import manifest_of
+from outlast.harness import manifest_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

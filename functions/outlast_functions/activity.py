@@ -11,9 +11,9 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from outlast.activities import AgentActivities
 from outlast.engine.worker import Worker
+from outlast.harness import manifest_of
+from outlast.loading import load_harness
 from outlast.logs import logger
-from outlast.loop.harness import manifest_of
-from outlast.loop.loading import load_harness
 from outlast.loop.notify import Webhook
 from outlast.loop.tracing import export_spans_if_asked, flush_spans
 from outlast_functions import runtime, telemetry

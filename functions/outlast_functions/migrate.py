@@ -6,11 +6,11 @@ from urllib.request import Request, urlopen
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from outlast.api import store
+from outlast.api import keys
 from outlast.aws.secrets import read_secret
 from outlast.engine.database import Database
 from outlast.engine.migrate import migrate
-from outlast.loop.manifest import Manifest
+from outlast.loop.manifest import Manifest, publish_manifest
 from outlast_functions import runtime
 
 MAX_REASON_CHARS = 600  # the whole reply may be 4 KiB
@@ -23,7 +23,7 @@ class ActivityFailed(Exception):
 def handle(database: Database, manifest: Manifest, operator_key: str) -> None:
     """Both steps at once, where there is no CloudFormation."""
     _prepare(database, operator_key)
-    store.publish_manifest(database, manifest)
+    publish_manifest(database, manifest)
 
 
 def handler(event: dict[str, Any], context: LambdaContext) -> None:
@@ -43,14 +43,14 @@ def handler(event: dict[str, Any], context: LambdaContext) -> None:
 def _run(properties: dict[str, str]) -> None:
     database = runtime.engine().database
     if function := properties.get("ActivityFunction"):
-        store.publish_manifest(database, _ask_for_manifest(function))
+        publish_manifest(database, _ask_for_manifest(function))
     else:
         _prepare(database, read_secret(runtime.clients(), properties["OperatorKeySecret"]))
 
 
 def _prepare(database: Database, operator_key: str) -> None:
     migrate(database)
-    store.put_key(database, store.FIRST_KEY_ID, operator_key, "operator", "The first operator key", None, by="deploy")
+    keys.put_key(database, keys.FIRST_KEY_ID, operator_key, "operator", "The first operator key", None, by="deploy")
 
 
 def _ask_for_manifest(function: str) -> Manifest:

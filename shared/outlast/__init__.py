@@ -12,28 +12,29 @@ if TYPE_CHECKING:
     from outlast.client import Client
     from outlast.client.asynchronous import AsyncClient
     from outlast.client.connection import ApiError
+    from outlast.features.delivery import Delivery
+    from outlast.features.mesh.mcp import send_mandate
+    from outlast.features.sampling.scorers import Attempt, ExactMatch, JsonSchema, Judge
+    from outlast.harness import Harness
     from outlast.local.in_process import temporary_deployment
-    from outlast.loop.context import Delivery, RunInfo, current_call
-    from outlast.loop.harness import Harness
+    from outlast.loop.context import RunInfo, current_call
     from outlast.loop.policy import Deny, Rules, ToolCall
     from outlast.loop.preset import Preset
-    from outlast.mesh.mcp import send_mandate
-    from outlast.scorers import Attempt, ExactMatch, JsonSchema, Judge
     from outlast.wire import Approval, Event, Run, RunNotCompleted
 
 _HOMES = {
     "ApiError": "client.connection",
     "Approval": "wire",
     "AsyncClient": "client.asynchronous",
-    "Attempt": "scorers",
+    "Attempt": "features.sampling.scorers",
     "Client": "client",
-    "ExactMatch": "scorers",
-    "JsonSchema": "scorers",
-    "Judge": "scorers",
-    "Delivery": "loop.context",
+    "ExactMatch": "features.sampling.scorers",
+    "JsonSchema": "features.sampling.scorers",
+    "Judge": "features.sampling.scorers",
+    "Delivery": "features.delivery",
     "Deny": "loop.policy",
     "Event": "wire",
-    "Harness": "loop.harness",
+    "Harness": "harness",
     "Preset": "loop.preset",
     "Repair": "bridge.healing",
     "SelfHealing": "bridge.healing",
@@ -43,7 +44,7 @@ _HOMES = {
     "RunNotCompleted": "wire",
     "ToolCall": "loop.policy",
     "current_call": "loop.context",
-    "send_mandate": "mesh.mcp",
+    "send_mandate": "features.mesh.mcp",
     "temporary_deployment": "local.in_process",
 }
 __all__ = [

@@ -1,9 +1,7 @@
 """Put the parts together."""
 
-from typing import Any
+from functools import reduce
 
-from outlast.agents.flow import NAMED_AGENT
-from outlast.agents.segments import DELIVERY, with_segments
 from outlast.aws.clients import Clients
 from outlast.aws.kms import KmsMasterKey
 from outlast.aws.rds import conninfo_from
@@ -20,21 +18,26 @@ from outlast.engine.ports import Blobs, MasterKey, Queues, Schedules
 from outlast.engine.sealing import LocalMasterKey
 from outlast.engine.waking import Waker
 from outlast.engine.workflow import Workflow
-from outlast.jobs import flow as jobs
 from outlast.loop import flow
-from outlast.loop.state import LOOP, STATE
-from outlast.mesh import flow as mesh
-from outlast.sampling.check_flow import with_answer_check
+from outlast.loop.feature import load_all
+from outlast.loop.state import LOOP, STATE, State
 from outlast.settings import Settings
 
 _REPORTED = ("usage", "unpriced", "labels", "rounds", "resets", "tool_calls", "steers", "facts", "prepared")
-_DECIDE = jobs.with_jobs(with_segments(with_answer_check(mesh.with_delegation(flow.decide))))
-_LOOP = Workflow(LOOP, STATE, _DECIDE, lambda state: mesh.is_suspended(state) or jobs.is_suspended(state), _REPORTED)
-WORKFLOWS: dict[str, Workflow[Any]] = {workflow.name: workflow for workflow in (_LOOP, NAMED_AGENT, DELIVERY)}
+_DECIDE = reduce(lambda inner, wrap: wrap(inner), load_all("flow"), flow.decide)
+
+
+def _is_suspended(state: State) -> bool:
+    answers = (is_suspended(state) for is_suspended in (*load_all("suspended"), flow.is_suspended))
+    return bool(next(answer for answer in answers if answer is not None))
+
+
+_WORKFLOWS = [Workflow(LOOP, STATE, _DECIDE, _is_suspended, _REPORTED), *load_all("workflows")]
 
 
 def assemble(database: Database, queues: Queues, schedules: Schedules, blobs: Blobs, master: MasterKey) -> Engine:
-    return Engine(database, Codec(blobs, Keyring(database, master)), Waker(queues, schedules), WORKFLOWS)
+    workflows = {workflow.name: workflow for workflow in _WORKFLOWS}
+    return Engine(database, Codec(blobs, Keyring(database, master)), Waker(queues, schedules), workflows)
 
 
 def connect(settings: Settings, clients: Clients | None = None) -> Engine:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:  # pytest loads this module in every project that has Outlast, so it imports little
+    from outlast.harness import Harness
     from outlast.local.in_process import Deployment
-    from outlast.loop.harness import Harness
 
 
 @pytest.fixture(scope="session")

@@ -26,3 +26,8 @@ def visible(text: str) -> str:
 def by_field(errors: Iterable[Mapping[str, Any]]) -> str:
     """Pydantic's errors, without the values."""
     return "; ".join(f"{'.'.join(map(str, error['loc']))}: {error['msg']}".lstrip(": ") for error in errors)
+
+
+def unfenced(text: str) -> str:
+    found = re.search(r"```(?:json)?\s*\n(.*)```", text, re.S | re.I)
+    return found[1] if found and not text.lstrip().startswith(("{", "[", '"')) else text

@@ -4,8 +4,8 @@ from copy import deepcopy
 
 from pydantic_ai import ModelResponse, RequestUsage, TextPart, ToolReturnPart, UserPromptPart
 
-from outlast.agents.followups import WAKE
-from outlast.loop.heartbeat import PROMPT
+from outlast.features.agents.options import PROMPT
+from outlast.features.followups import WAKE
 from tests.loop.shop import Shop
 from tests.scripted import call
 

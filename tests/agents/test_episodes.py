@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from outlast import Harness
-from outlast.agents import firings
+from outlast.features.episodes import firings
 from tests.agents.bot import AGENT, SCOPE, Bot, fail, ops, step_until, tell
 
 

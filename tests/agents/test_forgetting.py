@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from outlast import ApiError, Rules
-from outlast.tenants import erasure
+from outlast.features.tenants import erasure
 from tests.agents.bot import AGENT, SCOPE, Bot, ops, remember, tell, texts
 from tests.agents.test_episodes import facts
 from tests.agents.test_workspaces import files, with_files

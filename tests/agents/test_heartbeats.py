@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from outlast import ApiError, Harness, Rules
-from outlast.loop.heartbeat import is_silent
+from outlast.features.agents.options import is_silent
 from tests.agents.bot import AGENT, SCOPE, Bot, book, ops, remember, tell, texts
 from tests.scripted import call
 

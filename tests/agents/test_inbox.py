@@ -5,7 +5,7 @@ import pytest
 from pydantic_ai import Agent
 
 from outlast import ApiError, Harness, Rules
-from outlast.agents import inbox
+from outlast.features.agents import inbox
 from outlast.local import in_process
 from tests.agents.bot import AGENT, Bot, fail, ops, step_until, tell, texts
 from tests.api.test_access import client_with

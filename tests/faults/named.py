@@ -7,10 +7,10 @@ from itertools import pairwise
 from pydantic_ai import Agent, ModelResponse, RequestUsage, TextPart, ToolCallPart, UserPromptPart
 from pydantic_ai.models.function import FunctionModel
 
-from outlast.agents import directory
 from outlast.engine import runs
+from outlast.features.agents import directory
+from outlast.features.memory import store
 from outlast.loop.transcript import Transcripts
-from outlast.memory import store
 from tests.faults.invariants import Record, history_folds_to_the_stored_state, no_task_is_left, require
 from tests.faults.users import after_steps, post
 

@@ -6,12 +6,12 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
-from outlast.api.store import generate_key
+from outlast.api.keys import generate_key
 from outlast.engine.database import Database
 from outlast.engine.keyring import DEPLOYMENT, Keyring
+from outlast.harness import manifest_of
 from outlast.local.clock import StoppedClock
 from outlast.logs import logger
-from outlast.loop.harness import manifest_of
 from outlast_functions import migrate
 from tests.faults import agent, jobs, mesh, named
 from tests.faults.invariants import check_all, require

@@ -10,7 +10,7 @@ from moto.core import DEFAULT_ACCOUNT_ID
 from moto.kms.models import kms_backends
 
 from outlast import Harness, Rules
-from outlast.tenants import rotation
+from outlast.features.tenants import rotation
 from tests.scripted import Script, call
 
 pytestmark = pytest.mark.xdist_group("functions")

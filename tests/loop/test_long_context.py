@@ -8,7 +8,8 @@ from pydantic_ai.messages import CompactionPart
 from pydantic_ai.models.function import FunctionModel
 
 from outlast import Rules
-from outlast.loop.reset import DROPPED, NOTICE
+from outlast.features.reset.step import NOTICE
+from outlast.loop.round import DROPPED
 from tests.loop.test_threads import said
 from tests.scripted import Script, call, run
 

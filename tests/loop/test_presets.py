@@ -4,7 +4,8 @@ from pydantic_ai import AgentSpec, SystemPromptPart
 from pydantic_ai.models.function import FunctionModel
 
 from outlast import Harness, Preset
-from outlast.loop.profile import Profile, ProfileArguments
+from outlast.harness import ProfileArguments
+from outlast.loop.definition import Profile
 from tests.scripted import Script, call, run
 
 TEXT = """\

@@ -20,7 +20,7 @@ def test_each_turn_stores_its_result_once_and_the_instructions_not_at_all(deploy
         for (size,) in sql("SELECT length(payload) FROM outlast.events WHERE type = 'turn_completed' ORDER BY sequence")
     ]
     assert (len(turns), turns[0] > 4000, max(turns[1:]) < 1000) == (41, True, True)
-    assert sql("SELECT length(state::text) < 1000 FROM outlast.runs") == [(True,)]
+    assert sql("SELECT length((state::jsonb - 'limits')::text) < 1000 FROM outlast.runs") == [(True,)]
     assert {message.get("instructions") for message in deployment.client.messages(done.run_id)[::2]} == {
         shop.infos[0].instructions
     }

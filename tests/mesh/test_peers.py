@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from outlast import Rules
-from outlast.mesh import peers as peer_module
+from outlast.features.mesh import peers as peer_module
 from tests.agents.bot import Bot, book, fail, ops, tell, texts
 from tests.mesh.team import ask, peers, results
 from tests.scripted import call, run

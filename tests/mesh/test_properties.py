@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from outlast.loop.mandate import Mandate
-from outlast.mesh.grants import shares
+from outlast.features.mesh.options import Mandate
+from outlast.loop.limits import shares
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 names = st.lists(st.sampled_from("abcd"))

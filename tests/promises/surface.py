@@ -16,9 +16,9 @@ import outlast
 import outlast_cdk
 from outlast import cli, testing
 from outlast.api.routes import openapi
+from outlast.harness import ProfileArguments
 from outlast.local.in_process import Deployment
 from outlast.loop.context import CallInfo
-from outlast.loop.profile import ProfileArguments
 
 OPENAPI, NAMES = Path(__file__).with_name("openapi.json"), Path(__file__).with_name("names.txt")
 

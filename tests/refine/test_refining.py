@@ -8,7 +8,7 @@ from pydantic_ai import ModelResponse, RequestUsage, TextPart
 from pydantic_ai.exceptions import ModelHTTPError
 
 from outlast import ApiError, Harness, Rules
-from outlast.refine import evidence
+from outlast.features.refine import evidence
 from tests.agents.bot import Bot, fail, ops, tell
 from tests.api.test_access import client_with
 from tests.mesh.team import labelled

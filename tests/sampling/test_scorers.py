@@ -4,7 +4,7 @@ import pytest
 from pydantic_ai.models.test import TestModel
 
 from outlast import Attempt, ExactMatch, Harness, JsonSchema, Judge
-from outlast.sampling.draws import select
+from outlast.features.sampling.draws import select
 
 SCHEMA = {"type": "array", "prefixItems": [{"$ref": "#/$defs/n"}], "$defs": {"n": {"type": "integer"}}}
 

@@ -135,7 +135,7 @@ def test_a_child_that_would_overspend_ends_the_run_and_an_unpriced_one_is_flagge
 
 
 def test_agents_side_by_side_in_a_tool_take_turns_at_the_budget(deploy, monkeypatch):
-    monkeypatch.setattr("outlast.spend.meter.POLL_SECONDS", 0)
+    monkeypatch.setattr("outlast.features.spend.meter.POLL_SECONDS", 0)
     inside = Counter()
 
     class Slow(Billed):

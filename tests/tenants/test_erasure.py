@@ -5,7 +5,7 @@ import psycopg
 import pytest
 
 from outlast import ApiError, Rules
-from outlast.tenants import erasure
+from outlast.features.tenants import erasure
 from tests.api.test_access import client_with
 from tests.loop.shop import Shop
 from tests.scripted import Script, call, run

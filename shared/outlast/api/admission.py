@@ -1,15 +1,14 @@
 """Whether new work may begin: its kind is deployed, and its tenant is within its limits."""
 
-from outlast.api import store
+from outlast.api.hooks import api_hooks
 from outlast.api.problems import Problem
 from outlast.api.resolver import request
 from outlast.engine.database import Session
-from outlast.loop.manifest import Kind, Manifest
-from outlast.tenants.sql import SQL
+from outlast.loop.manifest import Kind, Manifest, read_manifest
 
 
 def manifest() -> Manifest:
-    if not (found := store.read_manifest(request.engine.database)):
+    if not (found := read_manifest(request.engine.database)):
         raise Problem(503, "not_deployed", "No manifest has been published yet.")
     return found
 
@@ -35,11 +34,5 @@ def deployed_kind(name: str) -> None:
 
 
 def admit(tenant: str | None, adding: int, session: Session) -> None:
-    """`adding` is 0 if the session has already inserted the run."""
-    if not (refusal := tenant and session.one(SQL["admit"], tenant=tenant, adding=adding)):
-        return
-    if refusal["reason"] == "erasing":
-        raise Problem(409, "tenant_being_erased", f"The tenant {tenant} is being erased.")
-    code = "too_many_runs" if refusal["reason"] == "open_runs" else "too_many_starts"
-    detail = f"The tenant {tenant} is at its limit: `{refusal['reason']}` is {refusal['most']}."
-    raise Problem(429, code, detail, refusal["seconds"])
+    for hooks in api_hooks():
+        hooks.admit(session, tenant, adding)

@@ -3,23 +3,16 @@
 from typing import Annotated
 
 from aws_lambda_powertools.event_handler.openapi.params import Query
-from pydantic import ValidationError
 
 from outlast import wire
 from outlast.api import views
-from outlast.api.admission import kind_named, manifest
 from outlast.api.bodies import MAX_SIGNAL_BYTES, Signal
 from outlast.api.decisions import decide
+from outlast.api.hooks import api_hooks
 from outlast.api.paging import Limit, Name
-from outlast.api.problems import Problem, Reply, invalid, reply
+from outlast.api.problems import Problem, Reply, reply
 from outlast.api.resolver import app, request, require_role
-from outlast.engine import history, waits
-from outlast.engine.rows import Run
-from outlast.engine.workflow import Json
-from outlast.jobs.flow import ADOPTION
-from outlast.kinds import versions
-from outlast.kinds.overlay import Overlay
-from outlast.kinds.policies import RefinePolicy
+from outlast.engine import waits
 from outlast.loop.state import APPROVAL, RESULT
 
 
@@ -53,20 +46,6 @@ def send_signal(run_id: str, signal: str, answer: Signal) -> Reply:
         raise Problem(404, "signal_not_found", f"Run {run_id} has never waited on {signal}.")
     if wait.type != RESULT:
         require_role(request.key, "approver" if wait.type == APPROVAL else "operator")
-    if wait.type == ADOPTION and request.key.tenant:
-        raise Problem(403, "tenant_key", "An overlay serves every tenant, so this needs a key that belongs to none.")
-    if wait.type == ADOPTION and answer.decision in ("approve", "edit") and not wait.closed_as:
-        asked = request.engine.codec.decode(run_id, wait.question)["arguments"]
-        _check_the_overlay(request.run(run_id), asked if answer.arguments is None else answer.arguments)
+    for hooks in api_hooks():
+        hooks.answer(wait, answer)
     return reply(decide(request.engine, wait, answer, by=request.key.id))
-
-
-def _check_the_overlay(job: Run, parts: Json) -> None:
-    try:
-        overlay = Overlay.model_validate(parts)
-    except ValidationError as error:
-        raise invalid(error.errors()) from None
-    deployed = manifest()
-    began_under = RefinePolicy.model_validate(history.event_at(request.engine, job.id, 1)[1]["policy"])
-    overlay.check(kind_named(job.kind), deployed.routes, began_under.ceilings)
-    versions.check(request.engine, deployed, job.kind, overlay)

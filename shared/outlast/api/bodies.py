@@ -3,7 +3,7 @@
 import base64
 import re
 from codecs import BOM_UTF8
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic_core import from_json
@@ -11,18 +11,13 @@ from pydantic_core import from_json
 from outlast.api.content import ClientToolsets, Input
 from outlast.api.problems import Problem
 from outlast.engine.workflow import Json
-from outlast.loop.heartbeat import Heartbeat
-from outlast.loop.limits import PLAIN, Amount, Count, Narrowing, UsageBounds
-from outlast.loop.mandate import Label, Labels, Name, ParallelChildren
-from outlast.wire import Period, Role, RunState
-from outlast.wire.agents import Control, Urgency
+from outlast.loop.limits import Count, Narrowing, UsageBounds
+from outlast.loop.names import PLAIN, Label, Labels, Plain
+from outlast.wire import Role, RunState
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
 MAX_SIGNAL_BYTES = 256 * 1024
 MAX_DEPTH = 64
-
-SCOPE = r"^[A-Za-z0-9._:/@+-]{1,300}$"
-Plain = Annotated[str, Field(pattern=PLAIN)]
 
 
 class Body(BaseModel):
@@ -38,24 +33,7 @@ class _RunSettings(Narrowing, Body):
     stream: bool | None = Field(None, description="Show each turn's text while it is being written.")
 
 
-class Scorer(Body):
-    id: Name
-    model: Label | None = Field(None, description="The one route that a judge may call.")
-    target: Any = Field(None, description="For `exact_match` the text, and for `json_schema` the schema.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _may_be_an_id(cls, given: object) -> object:
-        return {"id": given} if isinstance(given, str) else given
-
-
-class AnswerCheck(Body):
-    scorer: Scorer
-    retries: Count = 0
-    kind: str | None = Field(None, description="Whose sampling policy admits it. The run's own by default.")
-
-
-class StartRun(_RunSettings):
+class LoopStart(_RunSettings):
     kind: str = Field(description="The agent's name.")
     input: Input | None = Field(None, description="Not needed to go on from a state, or with an `input_factory`.")
     thread_id: Plain | None = Field(None, description="Continues that thread, or begins one with that id.")
@@ -66,24 +44,17 @@ class StartRun(_RunSettings):
     context: Json | None = Field(None, description="For the agent's `deps` factory.")
     state: RunState | None = Field(None, description="An exported one. The agent must allow `history`.")
     metadata: Json | None = Field(None, description="Pydantic AI's metadata of the run.")
-    skills: list[Plain] | None = Field(None, max_length=32, description="Which of the agent's to offer.")
     guidance: dict[str, str] | None = Field(None, description="Tool descriptions. The agent must allow `system`.")
     toolset_instructions: bool | None = None
     client_toolsets: ClientToolsets | None = None
-    memory_scope: str | None = Field(
-        None, pattern=SCOPE, description="Turns memory on. Any of the tenant's runs may name it."
-    )
-    mandate: Json | None = Field(None, description="Narrows the agent's own.")
     flow_labels: Labels | None = Field(None, description="Of whatever its input and history came from.")
-    parallel_children: ParallelChildren | None = None
-    answer_check: AnswerCheck | None = None
-    draws: int | None = Field(None, ge=1, le=256, description="Run it this many times, and report on them all.")
-    workspace: bool | None = Field(None, description="Give it one although the agent has none.")
+
+    @property
+    def joins_its_thread(self) -> bool:
+        return True
 
     @model_validator(mode="after")
     def _has_one_past(self) -> Self:
-        if self.draws and self.thread_id:
-            raise ValueError("`draws` cannot go on a thread")
         if self.state and self.history:
             raise ValueError("send `state` or `history`, not both")
         if self.state and not re.fullmatch(PLAIN, self.state.thread_id):
@@ -137,65 +108,10 @@ class Signal(Body):
         return {self.name: getattr(self, self.name)}
 
 
-class SendMessage(Body):
-    input: Input
-    id: Plain | None = Field(None, description="A repeat of an id changes nothing.")
-    urgency: Urgency = "queue"
-    tenant: Plain | None = Field(None, description="Ignored when the key has a tenant.")
-    context: Json | None = Field(None, description="For the agent's `deps` factory.")
-    stream: bool | None = None
-
-    @model_validator(mode="after")
-    def _can_be_told_apart(self) -> Self:
-        if self.urgency == "steer" and not self.id:
-            raise ValueError("a `steer` needs an `id`")
-        return self
-
-
-class SendControl(Body):
-    action: Control
-    id: Plain | None = Field(None, description="A repeat of an id changes nothing.")
-    tenant: Plain | None = Field(None, description="Ignored when the key has a tenant.")
-    reason: str | None = Field(None, max_length=2000, description="With `pause` only.")
-    heartbeat: Literal["profile", "off"] | Heartbeat | None = Field(None, description="With `set_heartbeat` only.")
-
-    @model_validator(mode="after")
-    def _fields_fit_together(self) -> Self:
-        if (self.heartbeat is None) == (self.action == "set_heartbeat"):
-            raise ValueError("`heartbeat` must come with `set_heartbeat`, and with nothing else")
-        if self.reason and self.action != "pause":
-            raise ValueError("`reason` comes only with `pause`")
-        return self
-
-
 class CreateKey(Body):
     role: Role
     name: str = Field("", max_length=128, pattern=r"^[^\x00-\x1f]*$")
     tenant: Plain | None = Field(None, description="Ignored when the key has a tenant.")
-
-
-class SetBudget(Body):
-    tenant: Plain | None = Field(None, description="Without one, for each tenant that has none of its own.")
-    per: Period
-    tokens: Amount | None = None
-    cost_usd_micros: Amount | None = None
-
-
-class SetMeshBudget(Body):
-    per: Literal["day", "month"] | Annotated[int, Field(ge=1, le=366 * 86_400)] = Field(description="Or seconds.")
-    tokens: Amount | None = None
-    cost_usd_micros: Amount | None = None
-
-
-class PauseMesh(Body):
-    reason: str | None = Field(None, max_length=2000)
-
-
-class SetLimits(Body):
-    tenant: Plain | None = Field(None, description="Without one, for each tenant that has none of its own.")
-    open_runs: Count | None = None
-    starts_per_minute: int | None = Field(None, ge=1, le=100_000)
-    retention_days: int | None = Field(None, ge=1, le=36_500)
 
 
 def read_body(event: Json, limit: int) -> bytes:

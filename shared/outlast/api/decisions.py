@@ -3,11 +3,10 @@
 from outlast import wire
 from outlast.api.bodies import Signal
 from outlast.api.problems import Problem
-from outlast.engine import waits
+from outlast.engine import audit, waits
 from outlast.engine.core import Engine
 from outlast.engine.workflow import Json
 from outlast.loop.state import APPROVAL, RESULT
-from outlast.tenants import audit
 
 
 def decide(engine: Engine, wait: waits.Wait, signal: Signal, by: str) -> wire.Decided:

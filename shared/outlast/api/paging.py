@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from outlast.api.problems import Problem
 from outlast.engine.database import Database, Row
-from outlast.loop.limits import PLAIN
+from outlast.loop.names import PLAIN
 
 T = TypeVar("T")
 

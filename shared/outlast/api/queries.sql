@@ -22,10 +22,3 @@ ORDER BY id LIMIT %(limit)s
 UPDATE outlast.api_keys SET revoked_at = outlast.now()
 WHERE id = %(id)s AND revoked_at IS NULL AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
 RETURNING tenant
-
--- name: read_manifest
-SELECT body FROM outlast.manifest
-
--- name: publish_manifest
-INSERT INTO outlast.manifest (body) VALUES (%(body)s)
-ON CONFLICT (only_row) DO UPDATE SET body = excluded.body

@@ -15,7 +15,7 @@ from aws_lambda_powertools.event_handler.openapi.exceptions import RequestValida
 from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEventV2
 from pydantic import BaseModel
 
-from outlast.api import store
+from outlast.api import keys
 from outlast.api.bodies import MAX_BODY_BYTES, parse_json, read_body
 from outlast.api.problems import Problem, invalid
 from outlast.engine import runs
@@ -25,8 +25,6 @@ from outlast.engine.core import Engine
 from outlast.engine.keyring import Erased
 from outlast.engine.rows import Run
 from outlast.engine.workflow import Json, NewerFormat
-from outlast.kinds.overlay import Refused
-from outlast.kinds.policies import Unreadable
 from outlast.logs import log_error
 from outlast.loop.state import LOOP, OF_AN_AGENT
 from outlast.loop.transcript import Transcripts
@@ -44,10 +42,6 @@ class Services:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.transcripts = Transcripts(engine)
-
-
-class _Event(APIGatewayProxyEventV2):
-    json_body = property(lambda _: parse_json(request.body))
 
 
 class _Request(threading.local):
@@ -89,6 +83,11 @@ class _Request(threading.local):
 
 
 request = _Request()
+_VALIDATE = OpenAPIRequestValidationMiddleware()  # type: ignore[no-untyped-call]
+
+
+class _Event(APIGatewayProxyEventV2):
+    json_body = property(lambda _: parse_json(request.body))
 
 
 class Resolver(APIGatewayHttpResolver):
@@ -147,7 +146,7 @@ class Resolver(APIGatewayHttpResolver):
                 status_code=status,
                 responses=responses,
                 security=[] if role == "anyone" else [{"key": []}],
-                middlewares=[admit, OpenAPIRequestValidationMiddleware()],
+                middlewares=[admit, _VALIDATE],
             )(handler)
             return handler
 
@@ -168,7 +167,7 @@ def _authenticate(needed: Role) -> Key:
     secret = (headers.get("x-api-key") or (bearer if scheme.lower() == "bearer" else "")).strip()
     if not secret:
         raise Problem(401, "missing_key", "Send an API key as `Authorization: Bearer <key>`, or as `X-Api-Key`.")
-    key = store.find_key(request.engine.database, secret)
+    key = keys.find_key(request.engine.database, secret)
     if key is None:
         raise Problem(401, "unknown_key", "This API key is unknown or was revoked.")
     require_role(key, needed)
@@ -187,10 +186,6 @@ def as_problem(error: Exception) -> Problem:
         return invalid(error.errors())
     if isinstance(error, NoSuchRun | Erased):
         return Problem(404, "run_not_found", f"The run {error} has just been erased.")
-    if isinstance(error, Refused):
-        return Problem(422, "invalid_overlay", f"The overlay is refused: {error}.")
-    if isinstance(error, Unreadable):
-        return Problem(409, "policy_unreadable", str(error))
     if isinstance(error, NewerFormat):
         return Problem(503, "newer_format", "A later release has changed this run. Try again after its deploy.")
     if isinstance(error, NotFoundError):

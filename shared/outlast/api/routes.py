@@ -1,4 +1,4 @@
-"""The whole API: importing a module of routes registers them."""
+"""The whole API: importing a module of routes registers them, and `start_routes` loads the features'."""
 
 from functools import cache
 
@@ -6,25 +6,7 @@ from aws_lambda_powertools.event_handler import Response
 from aws_lambda_powertools.event_handler.openapi.models import HTTPBearer
 
 from outlast import wire
-from outlast.api import (  # noqa: F401
-    agent_routes,
-    approval_routes,
-    erasure_routes,
-    event_routes,
-    file_routes,
-    job_routes,
-    key_routes,
-    link_routes,
-    memory_routes,
-    mesh_routes,
-    overlay_routes,
-    policy_routes,
-    run_routes,
-    schedule_routes,
-    spend_routes,
-    starting,
-    tenant_routes,
-)
+from outlast.api import approval_routes, event_routes, key_routes, link_routes, run_routes, start_routes  # noqa: F401
 from outlast.api.admission import manifest
 from outlast.api.problems import Reply, reply
 from outlast.api.resolver import app

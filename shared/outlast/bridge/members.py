@@ -61,3 +61,7 @@ def without_prompt(agent: AbstractAgent[Any, Any]) -> AbstractAgent[Any, Any]:
     bare._instructions, bare._system_prompts = [], ()
     bare._system_prompt_functions, bare._system_prompt_dynamic_functions = [], {}
     return cast(AbstractAgent[Any, Any], bare)
+
+
+def compacts_history(agent: AbstractAgent[Any, Any]) -> bool:
+    return agent.root_capability._has_compact_history

@@ -57,7 +57,7 @@ class ModelStep:
     last_attempt: bool = True
     failed_usage: RunUsage = field(default_factory=RunUsage)  # of earlier attempts at this turn
     continuation: str | None = None  # with it, a response that breaks off is kept, and this follows it
-    is_aside: Callable[[], bool] = bool  # whether the response is one that cannot be the run's answer
+    cannot_answer: Callable[[], bool] = bool  # whether the response is one that cannot be the run's answer
     broken_off: Turn | None = None
     usage: RunUsage = field(default_factory=RunUsage)  # the run's, so far
     _usage_before: RunUsage | None = None
@@ -134,7 +134,7 @@ class ModelStep:
                 return None
             _give_calls_their_own_ids(response)
             calls = [call for call in response.tool_calls if not is_output_call(run, call)]
-            if self.is_aside():
+            if self.cannot_answer():
                 if not (calls := response.tool_calls):
                     node = ModelRequestNode(ModelRequest([]))
             elif not calls:

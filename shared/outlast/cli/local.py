@@ -67,7 +67,7 @@ def demo(
 def _locally() -> Iterator[None]:
     require_local_extra()
     os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
-    from outlast.loop.loading import BadApp
+    from outlast.loading import BadApp
 
     def stop(*_: object) -> None:
         for number in stoppers:

@@ -186,3 +186,6 @@ FROM outlast.tasks WHERE holder IS NULL
 
 -- name: forget_messages
 UPDATE outlast.tasks SET sweep_at = coalesce(lease_until, outlast.now()), sweeps = 0
+
+-- name: audit
+SELECT outlast.audit(%(entry)s)

@@ -101,7 +101,7 @@ class Worker:
             outcomes = self.activities.perform(claim, revoked)
         if revoked.done():
             return None
-        return self._patiently(task, lambda: self._record(claim, outcomes, seconds_left()))
+        return self._with_retries(task, lambda: self._record(claim, outcomes, seconds_left()))
 
     def _record(self, claim: Claim, outcomes: Sequence[Outcome], seconds_left: float) -> Claim | None:
         engine, task = self.engine, claim.task
@@ -147,7 +147,7 @@ class Worker:
                 task.holder, task.lease = holder, self._lease.total_seconds()
                 return
 
-    def _patiently(self, task: Task, commit: Callable[[], T]) -> T:
+    def _with_retries(self, task: Task, commit: Callable[[], T]) -> T:
         for seconds in COMMIT_PAUSES:
             try:
                 return commit()

@@ -10,22 +10,22 @@ from typing import Any, Literal
 import httpx2
 
 from outlast.activities import AgentActivities
-from outlast.agents.firings import next_firing
-from outlast.agents.schedules import follow_manifest
+from outlast.api.keys import generate_key
 from outlast.api.resolver import Services
-from outlast.api.store import generate_key
 from outlast.client import Client
 from outlast.engine.core import Engine
 from outlast.engine.database import Database
 from outlast.engine.migrate import migrate as migrate_schema
 from outlast.engine.ports import Message
 from outlast.engine.worker import Claim, Outcome, Worker
+from outlast.features.agents.schedules import follow_manifest
+from outlast.features.episodes.firings import next_firing
+from outlast.harness import Harness, manifest_of
 from outlast.local.clock import StoppedClock
 from outlast.local.errors import require_local_extra
 from outlast.local.lambda_events import Context, http_event, sqs_event
 from outlast.local.memory import MemoryCloud
 from outlast.local.postgres import temporary_postgres
-from outlast.loop.harness import Harness, manifest_of
 from outlast.loop.notify import Webhook
 from outlast_functions import activity, api, migrate, sweeper, workflow
 
@@ -91,7 +91,7 @@ class Deployment:
         self._retire_worker()
         self._manifest = manifest_of(harness)
         migrate.handle(self._engine.database, self._manifest, self.api_key)
-        follow_manifest(self._engine, self._manifest)  # as the next sweep would
+        follow_manifest(self._engine)  # as the next sweep would
 
     def crash_next(
         self, step: Literal["setup", "model", "tool", "notify", "deliver", "episode", "ask_peer", "plan", "rejection"]

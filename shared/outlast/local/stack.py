@@ -13,19 +13,19 @@ from pathlib import Path
 import psycopg
 from cryptography.exceptions import InvalidTag
 
-from outlast.api.store import generate_key
+from outlast.api.keys import generate_key
 from outlast.aws.clients import Clients
 from outlast.deployment import connect
 from outlast.engine.core import Engine
 from outlast.engine.keyring import DEPLOYMENT
 from outlast.engine.sweeper import forget_messages
+from outlast.harness import manifest_of
+from outlast.loading import load_harness
 from outlast.local import emulator, gateway, resources
 from outlast.local.errors import LocalError
 from outlast.local.pollers import Pollers
 from outlast.local.postgres import EmbeddedPostgres
 from outlast.local.sandboxes import Sandboxes
-from outlast.loop.harness import manifest_of
-from outlast.loop.loading import load_harness
 from outlast.settings import Settings
 from outlast_functions import migrate, sweeper, telemetry, workflow
 

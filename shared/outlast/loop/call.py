@@ -16,6 +16,7 @@ from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.loop.approvals import ask
 from outlast.loop.context import CURRENT_CALL, CallInfo
+from outlast.loop.hooks import JudgedCall
 from outlast.loop.policy import UNDECIDED, Deny, Verdict
 from outlast.loop.results import fit
 from outlast.loop.round import CallRecord
@@ -41,7 +42,10 @@ class _Checks:
             raise Denied(refusal.reason)
         # An edit, or a hook of the agent's, may have made the arguments other than those that the policy saw.
         judged = not nested and self.call.judged == self.step.digest(arguments)
-        verdict = self.step.judged(tool.name, tool, "allow" if judged else await self._policy(tool, arguments), nested)
+        verdict: Verdict = "allow" if judged else await self._policy(tool, arguments)
+        verdict = self.step.judged(
+            JudgedCall(self.step.position, self.call.id, tool.name, tool, verdict, nested=nested)
+        )
         if isinstance(verdict, Deny):
             raise Denied(verdict.reason)
         # Opening the agent may have taken a while, and the run may have been cancelled meanwhile.
@@ -59,7 +63,7 @@ class _Checks:
 
 def make_call(step: Step) -> list[Outcome]:
     """A cancel stops only an `interruptible` call: half a refund is worse than a whole one."""
-    transcript, harness, position = step.transcript, step.harness, step.claim.task.input["position"]
+    transcript, harness, position = step.transcript, step.harness, step.position
     round, carry = transcript.round, transcript.carry
     assert round
     assert carry is not None
@@ -68,10 +72,11 @@ def make_call(step: Step) -> list[Outcome]:
     approval = ToolApproved(override_args=call.decision.get("arguments")) if call.decision else None
 
     async def run() -> ToolResult | Awaits:
-        CURRENT_CALL.set(CallInfo(**vars(step.info), key=key, step=round.step, mandate=step.outbound(call.tool)))
+        CURRENT_CALL.set(CallInfo(**vars(step.info), key=key, step=round.step, **step.offered.call_info))
         checks = _Checks(step, call, round.step)
         history = step.warm.load(transcript.messages)
-        return await run_tool_step(step.opening, history, carry, call.id, checks, approval, step.answer or call.answer)
+        answer = step.offered.answer or call.answer
+        return await run_tool_step(step.opening, history, carry, call.id, checks, approval, answer)
 
     def error_result(text: str) -> ToolResult:
         return ToolResult([ToolReturnPart(call.tool, text, call.id, outcome="failed")])
@@ -85,28 +90,23 @@ def make_call(step: Step) -> list[Outcome]:
     except Exception as error:
         result = error_result(describe(error))
     if isinstance(result, Awaits):
-        schema = result.tool.parameters_json_schema
-        return [
-            ask(
-                APPROVAL if result.approval else RESULT,
-                round.step,
-                position,
-                call.id,
-                call.tool,
-                result.arguments,
-                schema,
-            )
-        ]
+        type, schema = APPROVAL if result.approval else RESULT, result.tool.parameters_json_schema
+        return [ask(type, round.step, position, call.id, call.tool, result.arguments, schema)]
 
-    parts = fit(result.parts, harness.tool_output_limit * step.cuts_results, harness.max_result_bytes)
-    data = {
-        "position": position,
+    parts = fit(result.parts, 0 if step.offered.whole_results else harness.tool_output_limit, harness.max_result_bytes)
+    data = result_data(step, call, parts)
+    if usage := counted(result.effects.usage):
+        data["usage"] = usage
+    kept = {"kept": step.pending.kept} if step.pending.kept else {}
+    payload = {"parts": parts, "effects": result.effects.dump()} | kept
+    return [Outcome("tool_completed", data, payload | ({"output": result.output} if result.output else {}))]
+
+
+def result_data(step: Step, call: CallRecord, parts: list[Json]) -> Json:
+    return {
+        "position": step.position,
         "tool": call.tool if call.fingerprint else None,  # a name that the model made up is its text
         "outcome": parts[0]["outcome"],
         "bytes": json_size(parts),
         "digest": step.digest([part.get("content") for part in parts]),
     }
-    if usage := counted(result.effects.usage):
-        data["usage"] = usage
-    payload = {"parts": parts, "effects": result.effects.dump()} | ({"kept": step.kept} if step.kept else {})
-    return [Outcome("tool_completed", data, payload | ({"output": result.output} if result.output else {}))]

@@ -26,17 +26,6 @@ class CallInfo(RunInfo):
     workspace: Path | None = None  # for a tool that declares `uses_workspace`
 
 
-@dataclass(frozen=True, kw_only=True)
-class Delivery(RunInfo):
-    """Given to a `deliver=` function."""
-
-    kind: str
-    key: str  # the same in every attempt at this delivery
-    stop: str
-    text: str
-    notice: str | None  # set when a bound ended the segment
-
-
 CURRENT_CALL: ContextVar[CallInfo] = ContextVar("outlast_current_call")
 
 

@@ -24,7 +24,7 @@ def decide(state: State | None, event: Event) -> Transition:
             State(Limits.model_validate(data["limits"]), data.get("facts", {}), tuple(data.get("labels", ())))
         )
     if "facts" in data:
-        state = state.noting(**data["facts"])
+        state = state.noting(data["facts"])
     if data.keys() & {"usage", "unpriced", "labels"}:
         state = state.adding(data.get("usage", {}), data.get("unpriced", 0), data.get("labels", ()))
     transition = _TRANSITIONS.get(event.type)

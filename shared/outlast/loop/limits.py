@@ -1,14 +1,17 @@
 """The bounds of one run: its profile's, narrowed by its task."""
 
 import math
+from collections.abc import Mapping
 from datetime import timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from outlast.loop.stored import DELEGATE
+
 YEAR_SECONDS = 365 * 24 * 3600
-PLAIN = r"^[A-Za-z0-9._:@+-]{1,128}$"  # of tenants and ids, which reach SQL and logs
+
 
 Count = Annotated[int, Field(ge=0, le=2**31 - 1)]
 Positive = Annotated[int, Field(gt=0, le=2**31 - 1)]
@@ -33,6 +36,11 @@ class Stored(Options):
     def stored(self) -> dict[str, Any]:
         """With its defaults, so that a release that changes one changes no run in flight."""
         return self.model_dump(mode="json")
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> Self:
+        """A later release may have stored more."""
+        return cls.model_validate(stored, extra="ignore")
 
     def without_defaults(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)
@@ -61,17 +69,17 @@ _AS_A_DICT = BeforeValidator(
 
 
 class Bounds(Options):
-    """What a run may narrow."""
+    """What a run may narrow. A delegate has those marked for it from its parent, and the rest from its own profile."""
 
     max_steps: Count = 8
     max_total_tokens: Positive | None = None
-    max_output_tokens: Positive | None = None
+    max_output_tokens: Annotated[Positive | None, DELEGATE] = None
     budget_tokens: Amount | None = None
     budget_usd_micros: Amount | None = None
-    approval_timeout: WaitSeconds = 3600
-    max_request_bytes: Count = 2 * 1024 * 1024  # 0 is no cap
+    approval_timeout: Annotated[WaitSeconds, DELEGATE] = 3600
+    max_request_bytes: Annotated[Count, DELEGATE] = 2 * 1024 * 1024  # 0 is no cap
     read_only: bool = False
-    loop_guard: bool = True
+    loop_guard: Annotated[bool, DELEGATE] = True
     usage_limits: Annotated[UsageBounds, _AS_A_DICT] = UsageBounds()
 
 
@@ -91,7 +99,7 @@ class Limits(Bounds, Stored):
 
     usage_limits: Annotated[_StoredUsageBounds, _AS_A_DICT] = _StoredUsageBounds()
     model_attempts: Positive = 4
-    unattended: bool = False  # a tick or a follow-up
+    unattended: Annotated[bool, DELEGATE] = False  # a tick or a follow-up
     remembers: bool = False  # it may write memory although it is unattended or read-only
 
     def at_most(self, wanted: dict[str, Any]) -> Self:
@@ -118,3 +126,8 @@ def _freedom(name: str, value: float | None) -> float:
     if isinstance(value, bool):
         return not value
     return math.inf if value is None or (name, value) == ("max_request_bytes", 0) else value
+
+
+def shares(total: int, count: int) -> list[int]:
+    """Even, with the odd ones going to the first."""
+    return [total // count + (index < total % count) for index in range(count)]

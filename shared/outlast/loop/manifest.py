@@ -2,26 +2,25 @@
 
 from pydantic import BaseModel
 
-from outlast.loop.heartbeat import Heartbeat, Schedule
-from outlast.loop.lasting import Consolidation, Episodes, Memory
+from outlast.engine.database import Database, load_queries
 from outlast.loop.limits import Limits
-from outlast.loop.mandate import Mandate
+from outlast.loop.profile import FeatureOptions
+
+SQL = load_queries("outlast.loop")
 
 
-class Kind(BaseModel):
+class _Published(BaseModel, extra="allow"):
+    def options(self, kind: type[FeatureOptions]) -> FeatureOptions:
+        """What a feature has published. A later release may have added to it."""
+        return kind.model_validate(self.model_extra, extra="ignore")
+
+
+class Kind(_Published):
     limits: Limits
     allow_system: bool
     allow_history: bool
     allow_run_override: bool
     has_input_factory: bool
-    skills: list[str]
-    window: int
-    heartbeat: Heartbeat | None
-    memory: Memory | None
-    episodes: Episodes | None
-    mandate: Mandate | None
-    mesh: str | None
-    parallel_children: int
     tenant: str | None
     route: str | None
     tools: list[str] | None  # None if some are only known at run time
@@ -30,20 +29,16 @@ class Kind(BaseModel):
     def is_for(self, tenant: str | None) -> bool:
         return self.tenant in (None, tenant)
 
-    @property
-    def stores_memory(self) -> bool:
-        return bool(self.memory and self.memory.keep == "store")
 
-
-class Manifest(BaseModel):
+class Manifest(_Published):
     kinds: dict[str, Kind]
-    schedules: dict[str, Schedule]
-    consolidation: Consolidation
     routes: list[str]
-    scorers: dict[str, bool]  # whether each is a judge
 
-    @property
-    def meshes(self) -> dict[str, list[str]]:
-        """The kinds in each."""
-        names = sorted({kind.mesh for kind in self.kinds.values() if kind.mesh})
-        return {mesh: [name for name, kind in self.kinds.items() if kind.mesh == mesh] for mesh in names}
+
+def publish_manifest(database: Database, manifest: Manifest) -> None:
+    database.all(SQL["publish_manifest"], body=manifest.model_dump_json())
+
+
+def read_manifest(database: Database) -> Manifest | None:
+    row = database.one(SQL["read_manifest"])
+    return Manifest.model_validate(row["body"]) if row else None

@@ -9,11 +9,11 @@ from pydantic import ConfigDict
 from pydantic_ai import Agent, AgentSpec
 
 from outlast.bridge.healing import SelfHealing
+from outlast.loop.definition import Profile
 from outlast.loop.policy import Rules
-from outlast.loop.profile import Profile
 
 
-class Preset(AgentSpec, Profile):
+class Preset(AgentSpec, Profile):  # type: ignore[misc]  # the features make it
     """Pydantic AI's `AgentSpec`, with `system_prompt`, `policy` and the plain keywords of `harness.add`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True)

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PlainSerializer, TypeAdapter
 
-from outlast.engine.workflow import Extensible
+from outlast.engine.workflow import Extensible, Json
 from outlast.loop.limits import Limits
+from outlast.loop.stored import LoopFacts
 
 LOOP = "loop"  # the workflow's name
 OF_AN_AGENT = ("agent", "draw", "probe", "replay")  # the purposes of the runs in which the user's agent speaks
@@ -64,10 +65,10 @@ class State(Extensible):
     @property
     def budgets(self) -> list[list[int | None]]:
         """Its own tokens and cost, and then those of each run above it."""
-        return [[self.limits.budget_tokens, self.limits.budget_usd_micros], *self.facts.get("budgets_above", ())]
+        return [[self.limits.budget_tokens, self.limits.budget_usd_micros], *LoopFacts.of(self.facts).budgets_above]
 
-    def noting(self, **facts: object) -> "State":
-        return replace(self, facts=self.facts | facts)
+    def noting(self, facts: Mapping[str, Any]) -> "State":
+        return replace(self, facts={**self.facts, **facts})
 
     def adding(self, usage: Mapping[str, int], unpriced: int, labels: Iterable[str]) -> "State":
         total = self.usage | {name: self.usage.get(name, 0) + count for name, count in usage.items()}
@@ -77,3 +78,13 @@ class State(Extensible):
 
 
 STATE, CALLS = TypeAdapter(State), TypeAdapter(tuple[Call, ...])
+
+
+def start_of(limits: Limits, facts: Json, labels: Iterable[str] = (), *, tenant_declared: bool = False) -> Json:
+    """The data of a run's first event."""
+    return {"limits": limits.stored(), "facts": facts, "labels": sorted({*labels}), "tenant_declared": tenant_declared}
+
+
+def labels_in(state: Json | None) -> list[str]:
+    labels: list[str] = (state or {}).get("labels", [])
+    return labels

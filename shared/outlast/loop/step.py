@@ -5,21 +5,20 @@ import hashlib
 import inspect
 import json
 import random
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+from functools import cached_property, partial, reduce
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic_ai import RunUsage, ToolDefinition, UsageLimits
 
-from outlast.bridge.boundary import INTERCEPTORS, Interceptor
+from outlast.bridge.boundary import INTERCEPTORS
 from outlast.bridge.errors import describe
-from outlast.bridge.model_step import RequestedCall
 from outlast.bridge.opening import Opening
 from outlast.bridge.requests import Halt
 from outlast.bridge.toolbox import Toolbox
@@ -30,132 +29,148 @@ from outlast.engine.worker import Claim, Outcome
 from outlast.engine.workflow import Json
 from outlast.logs import log_error
 from outlast.loop.context import RunInfo
-from outlast.loop.harness import Definition, Harness
-from outlast.loop.limits import Limits
+from outlast.loop.definition import Definition
+from outlast.loop.hooks import Adds, BuiltIn, JudgedCall, Offered, StepHooks, agreed
 from outlast.loop.policy import Deny, Rules, ToolCall, Verdict, strictest
-from outlast.loop.profile import Profile
-from outlast.loop.runner import Runner
-from outlast.loop.state import STATE, State
+from outlast.loop.profile import FeatureOptions, LoopProfile
+from outlast.loop.state import State
+from outlast.loop.stored import LoopTask
 from outlast.loop.tools import effect_of, labels_of
-from outlast.loop.transcript import Transcript, Transcripts
+from outlast.loop.transcript import Transcript
+from outlast.loop.worker import WorkerContext
+
+if TYPE_CHECKING:
+    from outlast.harness import Harness
 
 T = TypeVar("T")
-CallJudge: TypeAlias = Callable[[str, ToolDefinition | None, Verdict, bool], Verdict]
 
 MAX_FAILURE_CHARS = 2000
 _COUNTED = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
 @dataclass
-class Setup:
-    """What a segment starts from. Features add to it."""
+class Pending:
+    """What a step has added so far. Built-in tools and interceptors, which can return nothing, add to it directly."""
 
-    limits: Limits
-    task: Json = field(default_factory=dict)  # over the run's own
-    said: dict[str, object] = field(default_factory=dict)  # user messages to add to the conversation, by id
+    facts: Json = field(default_factory=dict)
+    labels: set[str] = field(default_factory=set)
+    kept: Json = field(default_factory=dict)  # text for later steps
+    has_spent: bool = False  # it has sent a request to a model
+    our_failure: Exception | None = None
+
+    def add(self, adds: Adds) -> None:
+        self.facts |= adds.facts
+        self.labels.update(adds.labels)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Step:
+    worker: WorkerContext
     claim: Claim
-    harness: Harness
-    definition: Definition
+    revoked: Future[None]  # set when the task is no longer ours
+    state: State
+    task: LoopTask
     transcript: Transcript
     warm: WarmMessages
-    runner: Runner
-    engine: Engine
-    revoked: Future[None]  # set when the task is no longer ours
-    transcripts: Transcripts  # of other runs
-    setups: list[Callable[["Step", Setup], None]] = field(default_factory=list)
-    last_setups: list[Callable[["Step", Setup], None]] = field(default_factory=list)
-    own_calls: list[Json] = field(default_factory=list)  # that the model must see although the conversation is cut
-    notes_are_fixed: bool = False
-    only_tool: str | None = None  # set during a turn that may call nothing else, and cannot answer
-    kept: Json = field(default_factory=dict)  # text that a setup or a built-in tool records for later steps
-    facts: Json = field(default_factory=dict)  # ids, counts and flags that it records in the run's state
-    interceptors: list[Interceptor] = field(default_factory=list)  # of requests to models, outermost first
-    has_spent: bool = False  # it has sent one
-    our_failure: Exception | None = None
+    definition: Definition
+    hooks: Sequence[StepHooks]
+    route: str | None = None
     model: Any = None  # in place of the agent's
-    judges: list[CallJudge] = field(default_factory=list)  # after the policy, in a turn and again before a tool's body
-    requested: Sequence[RequestedCall] = ()  # by the turn
-    answer: Json | None = None  # a `result` or an `error` for the call, in place of running it
-    cuts_results: bool = True  # at `tool_output_limit`
-    prompt: list[str] = field(default_factory=list)  # straight after the agent's own instructions
-    for_a_child: Json = field(default_factory=dict)  # over its task
-    new_labels: set[str] = field(default_factory=set)
-    outbound: Callable[[str], Json | None] = lambda tool: None  # the mandate for a call to send along
+    offered: Offered = field(default_factory=Offered)
+    pending: Pending = field(default_factory=Pending)
+
+    @property
+    def engine(self) -> Engine:
+        return self.worker.engine
+
+    @property
+    def harness(self) -> "Harness":
+        return self.worker.harness
+
+    @property
+    def profile(self) -> LoopProfile:
+        return self.definition.profile
+
+    def options(self, kind: type[FeatureOptions]) -> FeatureOptions:
+        return self.definition.options(kind)
+
+    @property
+    def facts(self) -> Json:
+        """As they were stored before this step."""
+        return self.state.facts
 
     @property
     def labels(self) -> set[str]:
-        return {*self.state.labels, *self.new_labels}
-
-    def fact(self, name: str) -> Any:
-        return self.facts.get(name, self.state.facts.get(name))
-
-    def judged(self, name: str, tool: ToolDefinition | None, verdict: Verdict, nested: bool = False) -> Verdict:
-        for judge in self.judges:
-            verdict = judge(name, tool, verdict, nested)
-        return verdict
-
-    @property
-    def profile(self) -> Profile:
-        return self.definition.profile
+        return {*self.state.labels, *self.pending.labels}
 
     @property
     def is_turn(self) -> bool:
         return self.claim.task.type == "model"
 
     @property
-    def may_write_memory(self) -> bool:
-        return may_write_memory(self.state.limits, self.profile)
+    def position(self) -> int:
+        """Of a tool step's call, in its round."""
+        return int(self.claim.task.input["position"])
+
+    @property
+    def only_tool(self) -> str | None:
+        return self.offered.only_tool() if self.offered.only_tool else None
 
     @property
     def can_be_postponed(self) -> bool:
         """Whether starting over later would throw nothing away."""
-        return self.is_turn and not self.has_spent
+        return self.is_turn and not self.pending.has_spent
 
     def postponement(self, waiting_for: str) -> Halt:
         seconds = random.uniform(0.5, 1) * 2 ** min(self.state.postponements, 5)
         return Halt("turn_postponed", {"waiting_for": waiting_for, "retry_after": round(seconds, 2)})
 
-    @cached_property
-    def state(self) -> State:
-        return STATE.validate_python(self.claim.run.state)
+    def built_in(self, name: str) -> BuiltIn | None:
+        return next((each for each in self.offered.tools if each.tool.name == name), None)
+
+    def judged(self, call: JudgedCall) -> Verdict:
+        verdict = strictest([*filter(None, (hooks.judge(self, call) for hooks in self.hooks)), call.verdict], call.name)
+        rulings = [ruling for hooks in self.hooks if (ruling := hooks.overrule(self, call, verdict))]
+        return reduce(partial(agreed, "verdict"), rulings) if rulings else verdict
 
     @cached_property
     def info(self) -> RunInfo:
-        return info_of(self.claim.run, self.transcript.task)
+        return info_of(self.claim.run, self.task)
 
     @cached_property
     def opening(self) -> Opening:
-        """Features add their tools, prompt sections and capabilities to it."""
-        task, profile = self.transcript.task, self.profile
+        task, profile, offered = self.task, self.profile, self.offered
+        instructed = profile.toolset_instructions if task.toolset_instructions is None else task.toolset_instructions
         toolbox = Toolbox(
-            guidance=profile.guidance | task.get("guidance", {}),
-            client_tools=task.get("client_tools"),
+            built_in=[each.tool for each in offered.tools if each.offered],
+            reserved={each.tool.name for each in offered.tools},
+            guidance={**profile.guidance, **task.guidance},
+            client_tools=task.client_tools,
             can_defer=profile.deferred_tools_supported,
-            with_instructions=task.get("toolset_instructions", profile.toolset_instructions),
+            with_instructions=instructed,
+            only=offered.allowed_tools,
+            always=[each.tool.name for each in offered.tools if not each.needs_mandate],
         )
         return Opening(
             agent=self.definition.agent,
-            prompt=task.get("input"),
+            prompt=task.input,
             run_id=self.claim.run.id,
             conversation_id=self.claim.run.thread_id,
             model=self.model,
             deps=self.deps,
-            history=task.get("history", ()),
-            earlier=task.get("earlier", ()),
-            instructions=[*self.prompt, *filter(None, [task.get("system")])],
-            metadata=deepcopy(task.get("metadata")),
+            history=task.history,
+            earlier=task.earlier,
+            instructions=[*offered.prompt, *filter(None, [task.system]), *offered.sections],
+            metadata=deepcopy(task.metadata),
             usage_limits=UsageLimits(**vars(self.state.limits.usage_limits)),
             toolbox=toolbox,
+            capabilities=[*offered.capabilities],
         )
 
     @asynccontextmanager
     async def deps(self) -> AsyncIterator[Any]:
         """A factory that yields is resumed when the step ends, to close what it opened."""
-        await self.runner.sessions.keep(self.definition.agent, self.claim.run.tenant, self.claim.run.id)
+        await self.worker.runner.sessions.keep(self.definition.agent, self.claim.run.tenant, self.claim.run.id)
         made = self.definition.deps(self.info) if self.definition.deps else None
         async with AsyncExitStack() as stack:
             if inspect.isasyncgen(made):
@@ -168,10 +183,10 @@ class Step:
     def run(self, work: Coroutine[Any, Any, T], timeout: float, revoked: Future[None] | None = None) -> T:
         async def as_this_step() -> T:
             CURRENT_STEP.set(self)
-            INTERCEPTORS.set(self.interceptors)
+            INTERCEPTORS.set(self.offered.interceptors)
             return await work
 
-        return self.runner.run(as_this_step(), timeout, revoked)
+        return self.worker.runner.run(as_this_step(), timeout, revoked)
 
     @contextmanager
     def our_own_work(self, *but: type[Exception]) -> Iterator[None]:
@@ -179,12 +194,12 @@ class Step:
         try:
             yield
         except Exception as error:
-            self.our_failure = None if isinstance(error, but) else error
+            self.pending.our_failure = None if isinstance(error, but) else error
             raise
 
     def digest(self, *values: object) -> str:
         """Salted with a secret of the run, because it is stored in the clear and its input may be guessable."""
-        text = json.dumps([self.transcript.task["salt"], values], sort_keys=True)
+        text = json.dumps([self.task.salt, values], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:10]
 
     def refusal(self, name: str, tool: ToolDefinition | None) -> Deny | None:
@@ -224,27 +239,15 @@ class Step:
         return strictest(answers, tool.name)
 
 
-CURRENT_STEP: ContextVar[Step] = ContextVar("outlast_current_step")  # for built-in tools
-
-Proceed: TypeAlias = Callable[[], list[Outcome]]
-# How a feature joins the loop: it adds to `step.opening`, lets the step proceed, and may amend its outcomes.
-Feature: TypeAlias = Callable[[Step, Proceed], list[Outcome]]
+CURRENT_STEP: ContextVar[Step] = ContextVar("outlast_current_step")  # for built-in tools and capabilities
 
 
-def info_of(run: Run, task: Json) -> RunInfo:
-    context = json.loads(json.dumps(task.get("context", {})))  # a copy: the task outlives the step
+def info_of(run: Run, stored: Json) -> RunInfo:
+    task = LoopTask.of(stored)
+    context = json.loads(json.dumps(task.context))  # a copy: the task outlives the step
     return RunInfo(
-        run_id=run.id,
-        tenant=run.tenant,
-        session=task.get("session"),
-        context=context,
-        agent=task.get("agent"),
-        draw=task.get("draw"),
+        run_id=run.id, tenant=run.tenant, session=task.session, context=context, agent=task.agent, draw=task.draw
     )
-
-
-def may_write_memory(limits: Limits, profile: Profile) -> bool:
-    return profile.unattended_memory_writes or limits.remembers or not (limits.read_only or limits.unattended)
 
 
 def uncounted(counts: Json) -> RunUsage:

@@ -6,7 +6,7 @@ import json
 from pydantic import TypeAdapter
 from pydantic_ai import ToolDefinition
 
-from outlast.loop.mandate import Labels
+from outlast.loop.names import Labels
 from outlast.loop.policy import EFFECTS, Effect
 
 _LABELS = TypeAdapter(Labels)

@@ -16,9 +16,9 @@ from outlast.engine.rows import Run, StoredEvent
 from outlast.engine.workflow import Json
 from outlast.loop.live import text_of
 from outlast.loop.round import CallRecord, Round, error_part
+from outlast.loop.stored import LoopTask
 
 WARM_RUNS = 16
-NOTES_CALL_ID = "saved_progress"  # of the call in which the model is shown its notes
 
 
 @dataclass(eq=False)
@@ -45,6 +45,10 @@ class Transcript:
     @property
     def so_far(self) -> list[Json]:
         return self.messages or self.task.get("earlier", [])
+
+    def arguments_of(self, call: CallRecord) -> object:
+        """Of a call of the round in flight, as the model sent them."""
+        return next(part["args"] for part in self.messages[-1]["parts"] if part.get("tool_call_id") == call.id)
 
     def entry(self, keep: int, messages: list[Json]) -> Json:
         recorded = self.round.recorded_parts if self.round else {}
@@ -84,6 +88,10 @@ class Transcript:
             return replace(self, steers=[]).closed(run)
         return [*self.so_far, {"kind": "request", "parts": [_said(self.task["input"], run.created_at)]}]
 
+    def as_earlier(self, messages: list[Json]) -> LoopTask:
+        """For a run that goes on from these of its messages."""
+        return LoopTask(earlier=messages, earlier_at=self.replied_at.isoformat() if self.replied_at else None)
+
     def at_boundary(self, run: Run) -> list[Json]:
         """The messages as they would be if the run were cancelled now."""
         return self.closed(run if run.ended_at else replace(run, status="cancelled", ended_at=self.due_at))
@@ -114,7 +122,8 @@ class Transcript:
             task = payload.get("task", payload)
             self.task, self.limits = self.task | task, event.data["limits"]
             self.tenant_declared = event.data.get("tenant_declared", self.tenant_declared)
-            self.replied_at = datetime.fromisoformat(task["earlier_at"]) if "earlier_at" in task else self.replied_at
+            if earlier_at := LoopTask.of(task).earlier_at:
+                self.replied_at = datetime.fromisoformat(earlier_at)
         elif event.type == "steered":
             self.steers.append(_said(payload["input"], event.at))
             self.steer_ids.append(event.data["id"])

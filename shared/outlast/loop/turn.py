@@ -18,16 +18,15 @@ from outlast.bridge.requests import Halt, RequestGate
 from outlast.bridge.settling import RoundResults
 from outlast.bridge.streaming import StreamingGate, can_stream
 from outlast.bridge.submissions import InvalidResult
-from outlast.engine.codec import CorruptHistory
 from outlast.engine.previews import PreviewWriter
 from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.logs import log_error, logger
 from outlast.loop.approvals import ask
+from outlast.loop.hooks import JudgedCall
 from outlast.loop.live import LiveText
 from outlast.loop.policy import UNDECIDED, Deny, Verdict
 from outlast.loop.runner import Overran
-from outlast.loop.setup import HookFailed, make_input, prepare
 from outlast.loop.state import APPROVAL, PLACEHOLDER_BYTES
 from outlast.loop.step import Step, counted, failure, uncounted
 from outlast.loop.tools import declares, fingerprint, runs_side_by_side
@@ -39,11 +38,7 @@ SHORT_REASON_BYTES = 256
 
 def take_turn(step: Step) -> list[Outcome]:
     harness, task, transcript, recovery = step.harness, step.claim.task, step.transcript, step.profile.model_recovery
-    if transcript.task.get("make_input"):
-        step.setups.append(make_input)
-    if (step.setups or step.last_setups) and not step.state.prepared:
-        return _prepare(step)
-    live = LiveText(_shower(step), step.state.turns, _attempt(step)) if transcript.task.get("stream") else None
+    live = LiveText(_live_writer(step), step.state.turns, _attempt(step)) if step.task.stream else None
     model_step = ModelStep(
         _gate(step, live),
         transcript.so_far,
@@ -53,7 +48,7 @@ def take_turn(step: Step) -> list[Outcome]:
         last_attempt=task.attempt >= task.max_attempts,
         failed_usage=uncounted(transcript.failed_usage),
         continuation=recovery.continuation_prompt if recovery else None,
-        is_aside=lambda: step.only_tool is not None,
+        cannot_answer=lambda: step.only_tool is not None,
     )
 
     async def run() -> tuple[Turn, list[Verdict]]:
@@ -83,23 +78,11 @@ def take_turn(step: Step) -> list[Outcome]:
     return _outcomes(step, turn, verdicts, counted(model_step.spent), model_step.gate.request_bytes)
 
 
-def _prepare(step: Step) -> list[Outcome]:
-    try:
-        return prepare(step)
-    except Halt as halt:
-        return [Outcome(halt.type, dict(halt.data))]
-    except CorruptHistory as error:
-        return [failure("turn_failed", "corrupt_history", error)]
-    except HookFailed as failed:
-        assert isinstance(failed.__cause__, Exception)
-        return [failed_turn(step, failed.__cause__, RunUsage())]
-
-
 def _attempt(step: Step) -> int:
     return step.state.failed_attempts + step.claim.task.attempt
 
 
-def _shower(step: Step) -> Callable[[Json], None]:
+def _live_writer(step: Step) -> Callable[[Json], None]:
     previews, sink = PreviewWriter(step.engine, step.claim), step.harness.on_live
 
     def show(item: Json) -> None:
@@ -208,10 +191,9 @@ def _outcomes(step: Step, turn: Turn, verdicts: list[Verdict], usage: Json, requ
 async def _judge(step: Step, calls: list[RequestedCall], spent: Json) -> list[Verdict]:
     usage = {name: step.state.usage.get(name, 0) + spent.get(name, 0) for name in step.state.usage | spent}
     verdicts: list[Verdict] = []
-    step.requested = calls
     with suppress(TimeoutError):
         async with asyncio.timeout(step.harness.policy_timeout):
-            for call in calls:
+            for position, call in enumerate(calls):
                 verdict: Verdict = step.refusal(call.name, call.tool) or "allow"
                 # An unknown tool or bad arguments go on to the tool step, which tells the model in the usual
                 # way. Should a hook repair the arguments there, the policy is asked there.
@@ -219,7 +201,7 @@ async def _judge(step: Step, calls: list[RequestedCall], spent: Json) -> list[Ve
                     verdict = await step.consult_policy(call.tool, call.arguments, step.state.rounds, usage)
                     if verdict == "allow" and call.tool.kind == "unapproved":
                         verdict = "ask"
-                verdict = step.judged(call.name, call.tool, verdict)
+                verdict = step.judged(JudgedCall(position, call.id, call.name, call.tool, verdict, call.sent))
                 verdicts.append("allow" if verdict == "ask" and call.arguments is None else verdict)
     return verdicts + [UNDECIDED] * (len(calls) - len(verdicts))
 

@@ -8,9 +8,9 @@ from pydantic_ai import Agent
 from pydantic_ai.models import Model
 
 from outlast.client import Client
+from outlast.harness import Harness
 from outlast.local.errors import LocalError
 from outlast.local.in_process import temporary_deployment
-from outlast.loop.harness import Harness
 from outlast.loop.policy import Rules
 
 INSTRUCTIONS = """\

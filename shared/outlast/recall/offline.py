@@ -6,8 +6,8 @@ import re
 from pydantic_ai import ModelMessage, ModelResponse, TextPart, ToolCallPart, UserPromptPart
 from pydantic_ai.models.function import AgentInfo, FunctionModel
 
-from outlast.agents.consolidation import INSTRUCTIONS as OF_A_PASS
-from outlast.loop.transcript import NOTES_CALL_ID
+from outlast.features.episodes.step import INSTRUCTIONS as OF_A_PASS
+from outlast.features.reset import NOTES_CALL_ID
 
 _FACT = re.compile(r"\bThe ([\w ]+?) is ([\w-]+)")
 

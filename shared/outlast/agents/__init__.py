@@ -1,1 +1,0 @@
-"""Named agents, and what else outlasts a segment: follow-ups, heartbeats and delivery."""

@@ -1,0 +1,59 @@
+"""How a feature joins the routes of plain runs. Its own routes are registered when their module is loaded."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel
+
+from outlast.api.bodies import Signal
+from outlast.engine.database import Session
+from outlast.engine.rows import Run, StoredEvent
+from outlast.engine.runs import NewRun
+from outlast.engine.waits import Wait
+from outlast.engine.workflow import Json
+from outlast.loop.feature import load_all
+from outlast.loop.hooks import Prepared
+from outlast.loop.manifest import Kind
+
+
+class ApiHooks:
+    fields: type[BaseModel] | None = None  # that it adds to `POST /v1/runs`; those in its task are copied there
+    shown: Mapping[str, Sequence[str]] = {}  # of an event's payload, by the event's type
+
+    def admit(self, session: Session, tenant: str | None, adding: int) -> None:
+        """May refuse new work, in the transaction that stores it. `adding` is 0 if that has inserted the run."""
+
+    def fork(self, source: Run, kind: Kind) -> Prepared | None:
+        """What a fork gets beyond the fields that it inherits."""
+
+    def resolve(self, name: str, kind: Kind) -> tuple[Json, Prepared] | None:
+        """For any new run: changes to what its kind has published, and what it starts with."""
+
+    def check(self, kind: Kind, task: Json) -> None:
+        """May refuse any new run."""
+
+    def start(self, body: Any, kind: Kind, new: NewRun) -> NewRun:
+        """What to start for `POST /v1/runs`."""
+        return new
+
+    def summary(self, run: Run) -> Json:
+        return {}
+
+    def details(self, run: Run) -> Json:
+        """More fields of a run that is read alone."""
+        return {}
+
+    def event(self, run: Run, event: StoredEvent) -> Json:
+        return {}
+
+    def approval_type(self, run: Run) -> str | None:
+        """Of the waits that this run lists as its `approvals`, if they are not tool calls."""
+
+    def answer(self, wait: Wait, signal: Signal) -> None:
+        """May refuse an answer to a wait."""
+
+
+@cache
+def api_hooks() -> Sequence[ApiHooks]:
+    return [loaded() for loaded in load_all("api") if isinstance(loaded, type)]

@@ -1,0 +1,120 @@
+"""Start an agent run: afresh, next on a thread, or forked from another."""
+
+from dataclasses import replace
+from functools import reduce
+from operator import or_
+from typing import Any
+
+from pydantic import BaseModel, create_model
+
+from outlast import wire
+from outlast.api.admission import kind_for, kind_named
+from outlast.api.bodies import ForkRun, LoopStart
+from outlast.api.hooks import api_hooks
+from outlast.api.problems import Problem, Reply
+from outlast.api.resolver import app, request
+from outlast.api.starting import IdempotencyKey, new_run, start_once
+from outlast.engine import runs
+from outlast.engine.rows import Run
+from outlast.engine.runs import NewRun
+from outlast.engine.workflow import Json
+from outlast.loop.feature import facts_for, features, task_for
+from outlast.loop.hooks import Prepared, joined
+from outlast.loop.limits import Limits
+from outlast.loop.manifest import Kind
+from outlast.loop.state import LOOP, labels_in
+from outlast.loop.stored import FORK, LoopFacts, LoopTask, facts_in
+from outlast.loop.transcript import NoSuchTurn, before_turn
+
+_NEEDS = {
+    "system": "allow_system",
+    "guidance": "allow_system",
+    "history": "allow_history",
+    "client_tools": "allow_run_override",
+}
+_TASK_FIELDS = {*LoopTask.heirs, *(name for feature in features() if feature.task for name in feature.task.heirs)}
+
+StartRun: Any = create_model("StartRun", __base__=(*(hooks.fields for hooks in api_hooks() if hooks.fields), LoopStart))
+
+
+@app.endpoint("POST /v1/runs", "caller", wire.Run, status=201)
+def start_run(task: StartRun, idempotency_key: IdempotencyKey = None) -> Reply:
+    """Start a run"""
+    tenant = request.tenant(task.tenant)
+    return start_once(lambda: _plan(task, tenant), tenant, idempotency_key, task)
+
+
+def _plan(body: LoopStart, tenant: str | None) -> NewRun:
+    task = body.model_dump(include=_TASK_FIELDS, exclude_none=True)
+    thread_id, labels = body.thread_id, [*(body.flow_labels or ())]
+    if body.state:
+        thread_id, labels = thread_id or body.state.thread_id, labels + body.state.flow_labels
+        task |= LoopTask(history=body.state.messages)
+    if body.client_toolsets is not None:
+        task |= LoopTask(client_tools=[tool.model_dump() for toolset in body.client_toolsets for tool in toolset])
+    _check_opt_ins(kind := kind_for(body.kind, tenant), task)
+    if last := thread_id and body.joins_its_thread and runs.last_of_thread(request.engine, tenant, thread_id):
+        _check_it_can_follow(last, body)
+        labels += labels_in(last.state)
+        if not body.state:
+            transcript = request.services.transcripts.of(last)
+            task |= transcript.as_earlier(transcript.closed(last))
+    if body.input is None:
+        if not (kind.has_input_factory or LoopTask.of(task).history or LoopTask.of(task).earlier):
+            raise Problem(422, "invalid_request", "body.input: this run has nothing else to start from.")
+        task |= LoopTask(make_input=kind.has_input_factory and not LoopTask.of(task).history)
+    new = new_run(body.kind, kind, tenant, thread_id, _narrowing(body), task)
+    new.data["labels"] = sorted({*labels})
+    if last:
+        new.thread_position, new.source = (last.thread_position or 0) + 1, last.id
+    return reduce(lambda new, hooks: hooks.start(body, kind, new), api_hooks(), new)
+
+
+@app.endpoint("POST /v1/runs/<run_id>/fork", "caller", wire.Run, status=201)
+def fork_run(run_id: str, fork: ForkRun, idempotency_key: IdempotencyKey = None) -> Reply:
+    """Start a new thread from a copy of a run's conversation"""
+    source = request.conversation(run_id)
+    return start_once(lambda: _plan_fork(fork, source), source.tenant, idempotency_key, fork, run_id)
+
+
+def _plan_fork(fork: ForkRun, source: Run) -> NewRun:
+    transcript, kind, facts = request.services.transcripts.of(source), kind_named(source.kind), facts_in(source.state)
+    try:
+        earlier = transcript.closed(source) if fork.turn is None else before_turn(request.engine, source, fork.turn)
+    except NoSuchTurn as error:
+        raise Problem(422, "no_such_turn", str(error)) from None
+    added = joined(hooks.fork(source, kind) for hooks in api_hooks()) or Prepared()
+    task = (
+        task_for(FORK, transcript.task) | added.task | LoopTask(input=fork.input, earlier=earlier, stream=fork.stream)
+    )
+    if route := fork.route or LoopFacts.of(facts).route:
+        task |= LoopTask(route=route)
+    _check_opt_ins(kind, task)
+    # Trying a fix must not turn a run that could not write into one that can.
+    narrowing = ({"read_only": True} if transcript.limits["read_only"] else {}) | _narrowing(fork)
+    new = new_run(source.kind, kind, source.tenant, fork.thread_id, reduce(or_, added.narrowings, narrowing), task)
+    new.data |= {"labels": labels_in(source.state), "forked_from": {"run_id": source.id, "turn": fork.turn}}
+    new.data["facts"] |= facts_for(FORK, facts) | added.facts
+    return replace(new, source=source.id)
+
+
+def _narrowing(body: BaseModel) -> Json:
+    return {name: value for name, value in body if name in Limits.model_fields and value is not None}
+
+
+def _check_it_can_follow(last: Run, task: LoopStart) -> None:
+    if last.workflow != LOOP or last.purpose != "agent":
+        raise Problem(409, "thread_busy", "This thread is a named agent's or a job's, so no run can follow on it.")
+    if task.kind != last.kind:
+        raise Problem(422, "other_kind", f"This thread belongs to the agent {last.kind!r}.")
+    if task.history:
+        raise Problem(422, "thread_has_history", "`history` can begin a thread, but this one has begun.")
+    if not last.ended_at:
+        raise Problem(409, "thread_busy", f"Run {last.id} of this thread has not ended. Steer it, or wait for it.")
+
+
+def _check_opt_ins(kind: Kind, task: Json) -> None:
+    for field, option in _NEEDS.items():
+        if (task.get(field) or (field == "client_tools" and field in task)) and not getattr(kind, option):
+            sent = "client_toolsets" if field == "client_tools" else field
+            raise Problem(422, "not_allowed", f"`{sent}` needs `harness.add(..., {option}=True)` for this agent.")

@@ -1,0 +1,307 @@
+"""Every transition of a named agent. It starts one op at a time, each as a child run."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from outlast.engine.workflow import Command, Event, Hook, Json, Send, SetTimer, StartActivity, StartChild, Workflow
+from outlast.features.agents import AgentFacts, OpStart
+from outlast.features.agents.options import Timing
+from outlast.features.agents.state import AGENT, STATE, Held, Op, State
+from outlast.features.delivery import DeliveryFacts
+from outlast.features.episodes import EpisodeFacts
+from outlast.features.followups import FollowupFacts
+from outlast.features.kinds import OverlayFacts
+from outlast.features.memory import MemoryFacts
+from outlast.features.spend import SpendFacts
+from outlast.features.workspace import WorkspaceFacts
+from outlast.loop.limits import Limits
+from outlast.loop.state import LOOP, start_of
+from outlast.loop.stored import LoopFacts, facts_in
+
+EPISODE_ATTEMPTS = 3
+
+Transition: TypeAlias = tuple[State, list[Command]]
+
+
+def decide(state: State | None, event: Event) -> Transition:
+    if state is None:
+        now = event.data["time"]
+        state = State(now, now, event.data["tenant_declared"], event.data["is_schedule"])
+    elif event.type not in _TRANSITIONS:
+        return state, []
+    state = replace(state, now=max(state.now, event.data.get("time", 0)))
+    state, commands = _TRANSITIONS[event.type](state, event.data)
+    for go_on in (_unpark, _start_due_pass, _start_next_op, _set_timer):
+        state, more = go_on(state)
+        commands += more
+    return state, [*commands, Hook("publish_agent", _attributes(state))]
+
+
+def timing_text(timing: Json | None) -> str:
+    return json.dumps(timing, sort_keys=True)
+
+
+def _attributes(state: State) -> Json:
+    return {
+        "status": state.status,
+        "wake_at": state.next_wake and state.next_wake[0],
+        "profile_version": state.profile_version,
+        "passing": state.passing,
+        "profile_timing": timing_text(state.profile_timing),
+        "keep": sorted({*state.kept.values(), *(state.op.reads if state.op else ())}),
+    }
+
+
+# Starting
+
+
+def _unpark(state: State) -> Transition:
+    if not state.parked_until or state.parked_until > state.now:
+        return state, []
+    state = replace(state, parked_until=None)
+    return _retimed(state) if state.tick_at and state.tick_at <= state.now else state, []
+
+
+def _start_next_op(state: State) -> Transition:
+    if state.op or state.paused or state.parked_until:
+        return state, []
+    name, wake = f"s{state.ops + 1}", state.next_wake
+    if wake and wake[0] <= state.now and not (state.held and state.held[0].goes_first):
+        op = Op(name, wake[1])
+        state = replace(state, followup_at=None) if op.cause == "followup" else replace(state, tick_at=None)
+    elif state.held:
+        op = Op(name, "message", state.held[0].id, state.held[0].asker)
+        state = replace(state if op.asker else replace(state, chain=0, chain_tokens=0), held=state.held[1:])
+    else:
+        return state, []
+    op = replace(op, reads=tuple(sorted({name, *state.kept.values()})))
+    state = replace(state, op=op, ops=state.ops + 1, chain=state.chain + 1 if op.cause == "followup" else state.chain)
+    start: OpStart = {"cause": op.cause, "message": op.message, "asker": bool(op.asker), "from": state.kept}
+    facts = AgentFacts(op=start) | WorkspaceFacts(workspace=state.workspace)
+    if op.cause == "followup":
+        facts |= FollowupFacts(chain=state.chain, chain_tokens=state.chain_tokens)
+    labels = (*state.labels, *(state.workspace or {}).get("labels", ()))
+    return state, [StartChild(name, LOOP, start_of(Limits(), facts, labels, tenant_declared=state.tenant_declared))]
+
+
+def _set_timer(state: State) -> Transition:
+    """One that is already due needs no timer: it runs when the op in its way ends."""
+    at = wake[0] if (wake := state.next_wake) and wake[0] > state.now else None
+    if at == state.timer_at:
+        return state, []
+    return replace(state, timer_at=at), [SetTimer("woke", at and at - state.now)]
+
+
+def _retimed(state: State) -> State:
+    timing = state.profile_timing if state.heartbeat == "profile" else state.heartbeat
+    ticking = state.op and state.op.cause == "tick" and state.op.stage in ("running", "suspended")
+    if ticking or not isinstance(timing, dict):
+        return replace(state, tick_at=None)
+    return replace(state, tick_at=Timing.model_validate(timing, extra="ignore").next_after(state.now))
+
+
+# The inbox
+
+
+def _message_received(state: State, data: Json) -> Transition:
+    message, held = Held(data["id"], data["urgency"] == "interrupt", data.get("asker")), list(state.held)
+    held.insert(sum(each.goes_first for each in held) if message.goes_first else len(held), message)
+    return replace(state, held=tuple(held), active_at=state.now), _interrupt(state) if message.goes_first else []
+
+
+def _interrupt(state: State) -> list[Command]:
+    return [Send(f":{state.op.name}", "interrupt_requested", {})] if state.op else []
+
+
+def _failing(state: State, code: str, op: str | None = None, **more: object) -> State:
+    error = {"code": code, "at": state.now, "ops": state.ops, **more}
+    return replace(state, error=error, kept=_without(state.kept, "error") | ({"error": op} if op else {}))
+
+
+def _without(kept: dict[str, str], *parts: str) -> dict[str, str]:
+    return {part: op for part, op in kept.items() if part not in parts}
+
+
+def _cleared(state: State, *parts: str, **changes: Any) -> State:
+    op = state.op and replace(state.op, cleared=tuple(sorted({*state.op.cleared, *parts})))
+    return replace(state, op=op, kept=_without(state.kept, *parts), **changes)
+
+
+def _workspace_reset(state: State, data: Json) -> Transition:
+    places = [state.workspace["place"]] if state.workspace else []
+    discards: list[Command] = [Hook("discard", {"place": place}) for place in places]
+    discards += [_discard_snapshots(state, state.op, None)] if state.op else []
+    return _cleared(state, "workspace", workspace=None, workspace_resets=state.workspace_resets + 1), discards
+
+
+def _discard_snapshots(state: State, op: Op, but: str | None) -> Hook:
+    return Hook("discard", {"within": f"{op.name}:w{state.workspace_resets}", "but": but})
+
+
+# Finishing
+
+
+def _child_changed(state: State, data: Json) -> Transition:
+    op, status, report = state.op, data["status"], data | data.get("state", {})
+    if status in ("running", "suspended"):
+        return replace(state, op=replace(op, stage=status)) if op and op.name == report["child"] else state, []
+    usage = report.get("usage", {})
+    spent = usage.get("input_tokens", 0) + usage.get("output_tokens", 0)
+    state = replace(state, tokens=state.tokens + spent)
+    return _op_ended(state, op, report, spent) if op and op.name == report["child"] else _pass_ended(state, report)
+
+
+def _op_ended(state: State, op: Op, report: Json, spent: int) -> Transition:
+    facts, status = facts_in(report), report["status"]
+    if (parked_until := SpendFacts.of(facts).parked_until) and report["stop"] == "budget_exceeded":
+        state = replace(state, parked_until=parked_until)
+        if not report.get("rounds"):
+            return _put_back(state, op), []
+    # A steer that no request carried is still held, and runs as a message.
+    steers = AgentFacts.of(facts).steer_ids
+    read = [op.message, *steers[: len(steers) - report.get("steers", 0)]]
+    held = tuple(message for message in state.held if message.id not in read)
+    segments = state.segments if report["stop"] == "skipped" else state.segments + 1
+    state = replace(state, op=None, held=held, segments=segments, active_at=state.now)
+    state = replace(state, profile_version=OverlayFacts.of(facts).profile_version)
+    if LoopFacts.of(facts).kind_is_gone:  # the sweeper gives it a timing again if a deploy brings its kind back
+        state = replace(state, profile_timing=None)
+    state = _retimed(state) if op.cause == "tick" else state
+    state, commands = _take_workspace(state, op, WorkspaceFacts.of(facts))
+    commands.append(Hook("finish_messages", {"op": op.name, "ids": [id for id in read if id]}))
+    if op.cause == "followup":
+        state = replace(state, kept=_without(state.kept, "booking"))
+    silent, labels = status == "completed" and DeliveryFacts.of(facts).silent, report.get("labels", [])
+    unseen = silent and op.cause == "tick"
+    if not (unseen or state.is_schedule or "transcript" in op.cleared):
+        state = replace(state, labels=tuple(sorted({*state.labels, *labels})))
+    if op.asker:
+        reply = {"request": op.asker["request"], "stop": report["stop"] or status, "peer_labels": labels}
+        commands.append(Send(op.asker["run_id"], "peer_replied", reply | {"op": f"{op.asker['peer']}:{op.name}"}))
+    if status == "failed":
+        return _failing(state, "op_failed", op.name, message_id=op.message), commands
+    if not report.get("prepared"):
+        return state, commands
+    state = _keep(state, op, facts, completed=status == "completed", unseen=unseen)
+    if op.cause != "tick" and not op.asker:
+        state = replace(state, chain_tokens=state.chain_tokens + spent)
+    if EpisodeFacts.of(facts).makes_episode and not silent:
+        episode = StartActivity(f"episode:{op.name}", "episode", "tool", EPISODE_ATTEMPTS, {"op": op.name})
+        return replace(state, op=replace(op, stage="episode")), [*commands, episode]
+    return state, commands
+
+
+def _put_back(state: State, op: Op) -> State:
+    """Nothing that it did counts, so it can run again."""
+    if op.message:
+        return replace(state, op=None, held=(Held(op.message, goes_first=True, asker=op.asker), *state.held))
+    if op.cause == "followup" and "booking" in state.kept:
+        return replace(state, op=None, followup_at=state.now, chain=state.chain - 1)
+    return _retimed(replace(state, op=None))
+
+
+def _keep(state: State, op: Op, facts: Json, *, completed: bool, unseen: bool) -> State:
+    booking = FollowupFacts.of(facts).booking
+    parts = {
+        "transcript": not (unseen or state.is_schedule),
+        "answer": completed and not unseen,
+        "memory": MemoryFacts.of(facts).memory_edited,
+        "booking": completed and booking,
+    }
+    taken = {part: op.name for part, changed in parts.items() if changed and part not in op.cleared}
+    state = replace(state, kept=state.kept | taken)
+    if booking and "booking" in taken:
+        state = replace(state, followup_at=state.now + booking)
+    if state.error and state.error["ops"] < state.ops and not unseen:
+        state = replace(state, error=None, kept=_without(state.kept, "error"))
+    return state
+
+
+def _take_workspace(state: State, op: Op, facts: WorkspaceFacts) -> Transition:
+    """A recorded change stands even if the op then failed. Whatever else the op stored goes."""
+    if not facts.touched_workspace:
+        return state, []
+    new, old = facts.workspace, state.workspace
+    if not new or new == old or new["resets"] != state.workspace_resets:
+        return state, [_discard_snapshots(state, op, None)]
+    older = [Hook("discard", {"place": old["place"]})] if old else []
+    state = replace(state, workspace=new, kept=state.kept | {"workspace": op.name})
+    return state, [*older, _discard_snapshots(state, op, new["digest"])]
+
+
+# Episodes and passes
+
+
+def _episode_added(state: State, data: Json) -> Transition:
+    assert state.op
+    count = state.episodes_since_pass + 1
+    due = data.get("every") and count >= data["every"]
+    return replace(state, episodes_since_pass=count, op=replace(state.op, stage="pass_due") if due else None), []
+
+
+def _episode_lost(state: State, data: Json) -> Transition:
+    return replace(_failing(state, "episode_lost"), op=None), []
+
+
+def _start_due_pass(state: State) -> Transition:
+    if not (state.op and state.op.stage == "pass_due") or state.passing:
+        return state, []
+    return _start_pass(replace(state, op=replace(state.op, stage="pass")), {})
+
+
+def _start_pass(state: State, data: Json) -> Transition:
+    if state.passing:
+        return state, []
+    state = replace(state, passing=True, passes=state.passes + 1, episodes_since_pass=0)
+    start = start_of(Limits(), {}, tenant_declared=state.tenant_declared)
+    return state, [StartChild(f"p{state.passes}", LOOP, start, purpose="pass")]
+
+
+def _pass_ended(state: State, report: Json) -> Transition:
+    state = replace(state, passing=False)
+    if not (state.op and state.op.stage == "pass"):
+        return state, []
+    if report["status"] == "failed":
+        state = _failing(state, "op_failed", report["child"])
+    elif refused := EpisodeFacts.of(facts_in(report)).facts_refused:
+        state = _failing(state, "facts_refused", count=refused)
+    return replace(state, op=None), []
+
+
+def _retiming(field: str) -> Callable[[State, Json], Transition]:
+    def retime(state: State, data: Json) -> Transition:
+        changes: Any = {field: data["timing"]}
+        state = replace(state, **changes)
+        return _retimed(state) if field == "heartbeat" or state.heartbeat == "profile" else state, []
+
+    return retime
+
+
+_TRANSITIONS: dict[str, Callable[[State, Json], Transition]] = {
+    "run_started": _retiming("profile_timing"),
+    "profile_changed": _retiming("profile_timing"),
+    "heartbeat_set": _retiming("heartbeat"),
+    "message_received": _message_received,
+    "message_refused": lambda state, data: (_failing(state, "inbox_full", message_id=data["id"]), []),
+    "paused": lambda state, data: (replace(state, paused=True), []),
+    "halted": lambda state, data: (replace(state, paused=True), _interrupt(state)),
+    "unparked": lambda state, data: (replace(state, parked_until=state.parked_until and state.now), []),
+    "resumed": lambda state, data: (replace(state, paused=False), []),
+    "memory_reset": lambda state, data: (_cleared(state, "memory"), [Hook("reset_memory", {})]),
+    # A booking is part of the conversation, and would bring its text back.
+    "transcript_cleared": lambda state, data: (
+        _cleared(state, "transcript", "booking", followup_at=None, labels=()),
+        [],
+    ),
+    "workspace_reset": _workspace_reset,
+    "tick_requested": lambda state, data: (replace(state, tick_at=state.now), []),
+    "woke": lambda state, data: (replace(state, timer_at=None), []),
+    "child_changed": _child_changed,
+    "episode_added": _episode_added,
+    "task_abandoned": _episode_lost,
+    "pass_requested": _start_pass,
+}
+
+NAMED_AGENT = Workflow(AGENT, STATE, decide)

@@ -1,0 +1,51 @@
+"""Start a delivery at a segment's end, and try it until it is taken. Pure."""
+
+from pydantic import TypeAdapter
+
+from outlast.engine.workflow import Command, End, Event, StartActivity, StartChild, Workflow
+from outlast.features.agents import AgentFacts
+from outlast.features.delivery import DeliveryFacts
+from outlast.features.followups import FollowupFacts
+from outlast.features.spend import SpendFacts
+from outlast.loop.flow import NOTIFY_PAUSES, TOOL_ATTEMPTS, Decide, Transition, end_of
+from outlast.loop.state import State
+
+
+def with_delivery(inner: Decide) -> Decide:
+    def decide(state: State | None, event: Event) -> Transition:
+        state, commands = inner(state, event)
+        if not DeliveryFacts.of(state.facts).delivers:
+            return state, commands
+        if "reply_at" in event.data:
+            state = state.noting(DeliveryFacts(last_turn=None if "unchecked" in event.data else event.sequence))
+        if not (end := end_of(commands)):
+            return state, commands
+        return state.noting(DeliveryFacts(last_turn=None)), [*commands[:-1], *_delivery(state, end), end]
+
+    return decide
+
+
+def _delivery(state: State, end: End) -> list[Command]:
+    facts, is_an_op, completed = DeliveryFacts.of(state.facts), AgentFacts.of(state.facts).op, end.status == "completed"
+    quiet = facts.silent if completed else end.status != "stopped" or end.stop == "skipped"
+    runs_again = is_an_op and SpendFacts.of(state.facts).parked_until and not state.rounds
+    segment = 1 if is_an_op else FollowupFacts.of(state.facts).chain + 1
+    what = {"segment": segment, "stop": end.stop, "event": end.result if completed else facts.last_turn}
+    return [] if quiet or runs_again else [StartChild(f"v{segment}", DELIVERY.name, what, detached=True)]
+
+
+def _decide_delivery(state: dict[str, int] | None, event: Event) -> tuple[dict[str, int], list[Command]]:
+    """A run of its own, so that a receiver that is down holds up no run and no inbox."""
+    if state is None:
+        failures = 0
+    elif event.type in ("delivery_failed", "task_abandoned"):
+        failures = state["failures"] + 1
+    else:
+        return state, [End("completed", "completed")] if event.type == "delivered" else []
+    if failures > len(NOTIFY_PAUSES):
+        return {"failures": failures}, [End("failed", "failed")]
+    delay = NOTIFY_PAUSES[failures - 1] if failures else 0
+    return {"failures": failures}, [StartActivity(f"deliver:{failures}", "deliver", "tool", TOOL_ATTEMPTS, delay=delay)]
+
+
+DELIVERY = Workflow("delivery", TypeAdapter(dict[str, int]), _decide_delivery)

@@ -1,0 +1,99 @@
+-- The tables are explained in schema/migrations/0003_spend.sql.
+
+-- name: reserve
+SELECT * FROM outlast.reserve(%(run_id)s, %(task)s, %(attempt)s, %(number)s, %(need)s)
+
+-- name: settle
+SELECT outlast.settle(%(what)s)
+
+-- name: mark_lost
+UPDATE outlast.ledger SET status = 'lost' WHERE id = ANY (ARRAY(
+    SELECT id FROM outlast.ledger l
+    WHERE status = 'reserved' AND NOT EXISTS (
+        SELECT FROM outlast.tasks t WHERE (t.run_id, t.name, t.attempt) = (l.run_id, l.task, l.attempt)
+    )
+    LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+))
+
+-- name: mark_lost_in_tree
+-- It waits for a row that a late worker is settling, so that what is read next is final.
+UPDATE outlast.ledger l SET status = 'lost'
+WHERE outlast.in_tree(run_id, %(top)s) AND status = 'reserved' AND NOT EXISTS (
+    SELECT FROM outlast.tasks t WHERE (t.run_id, t.name, t.attempt) = (l.run_id, l.task, l.attempt)
+)
+
+-- name: model_calls
+SELECT *, cost AS cost_usd_micros FROM outlast.ledger
+WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s) AND (%(run_id)s::text IS NULL OR outlast.in_tree(run_id, %(run_id)s))
+  AND (%(kind)s::text IS NULL OR kind = %(kind)s) AND (%(model)s::text IS NULL OR model = %(model)s)
+  AND (%(since)s::timestamptz IS NULL OR at >= %(since)s) AND (%(until)s::timestamptz IS NULL OR at < %(until)s)
+  AND id > %(after)s
+ORDER BY id LIMIT %(limit)s
+
+-- name: usage
+SELECT CASE WHEN 'day' = ANY (%(by)s) THEN (at AT TIME ZONE 'UTC')::date END AS day,
+       CASE WHEN 'tenant' = ANY (%(by)s) THEN tenant END AS tenant,
+       CASE WHEN 'kind' = ANY (%(by)s) THEN kind END AS kind,
+       CASE WHEN 'model' = ANY (%(by)s) THEN model END AS model,
+       count(*) AS requests, sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens,
+       sum(cache_read_tokens) AS cache_read_tokens, sum(cache_write_tokens) AS cache_write_tokens,
+       sum(cost) AS cost_usd_micros, count(*) - count(cost) AS unpriced,
+       count(*) FILTER (WHERE status NOT IN ('ok', 'rate_limited')) AS estimated
+FROM outlast.ledger
+WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s) AND (%(run_id)s::text IS NULL OR outlast.in_tree(run_id, %(run_id)s))
+  AND (%(kind)s::text IS NULL OR kind = %(kind)s) AND (%(model)s::text IS NULL OR model = %(model)s)
+  AND (%(since)s::timestamptz IS NULL OR at >= %(since)s) AND (%(until)s::timestamptz IS NULL OR at < %(until)s)
+  AND status <> 'reserved'
+GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4 OFFSET %(after)s LIMIT %(limit)s
+
+-- name: budgets
+SELECT nullif(b.tenant, '') AS tenant, b.per, b.tokens, b.cost AS cost_usd_micros,
+       CASE WHEN spender IS NOT NULL AND b.per <> 'run' THEN spent_tokens END AS spent_tokens,
+       CASE WHEN spender IS NOT NULL AND b.per <> 'run' THEN spent_cost END AS spent_usd_micros
+FROM outlast.budgets b
+CROSS JOIN coalesce(%(tenant)s::text, nullif(b.tenant, '')) AS spender
+LEFT JOIN outlast.budgets_of(spender) AS in_force ON (in_force.tenant, in_force.per) = (b.tenant, b.per)
+WHERE %(tenant)s::text IS NULL OR (b.tenant IN (%(tenant)s, '') AND in_force.per IS NOT NULL)
+ORDER BY b.tenant, b.per OFFSET %(after)s LIMIT %(limit)s
+
+-- name: set_budget
+INSERT INTO outlast.budgets AS old VALUES (coalesce(%(tenant)s, ''), %(per)s, %(tokens)s, %(cost_usd_micros)s)
+ON CONFLICT (tenant, per) DO UPDATE SET tokens = excluded.tokens, cost = excluded.cost
+WHERE old IS DISTINCT FROM excluded RETURNING per
+
+-- name: remove_budget
+DELETE FROM outlast.budgets WHERE tenant = coalesce(%(tenant)s, '') AND per = %(per)s RETURNING per
+
+-- name: find_answer
+SELECT * FROM outlast.find_answer(%(key)s, %(max_age)s, %(run_id)s, %(task)s)
+
+-- name: drop_expired_answers
+DELETE FROM outlast.answers WHERE key = ANY (ARRAY(
+    SELECT key FROM outlast.answers WHERE expires_at < outlast.now() ORDER BY expires_at
+    LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+))
+
+-- name: spent_in_trees
+SELECT count(*) AS requests, coalesce(sum(input_tokens), 0)::bigint AS input_tokens,
+       coalesce(sum(output_tokens), 0)::bigint AS output_tokens, sum(cost)::bigint AS cost_usd_micros
+FROM unnest(%(tops)s::text[]) AS top JOIN outlast.ledger ON outlast.in_tree(run_id, top)
+
+-- name: lock_spending
+SELECT outlast.lock_spending(%(tenant)s)
+
+-- name: unname_ledger
+-- The rows of a run and its children, or else of a tenant. Only what was spent stays, so no budget is freed.
+WITH unnamed AS (
+    UPDATE outlast.ledger
+    SET run_id = 'erased', task = id, tenant = CASE WHEN %(run_id)s::text IS NOT NULL THEN tenant END
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM outlast.ledger WHERE run_id >= %(run_id)s AND run_id < %(run_id)s || ';'
+        UNION ALL SELECT id FROM outlast.ledger WHERE tenant = %(tenant)s AND %(run_id)s::text IS NULL LIMIT %(limit)s
+    )) RETURNING id
+)
+UPDATE outlast.erasures SET ledger_rows_deleted = ledger_rows_deleted + (SELECT count(*) FROM unnamed)
+WHERE id = %(id)s RETURNING (SELECT count(*) FROM unnamed)
+
+-- name: forget_tenant
+WITH spending AS (DELETE FROM outlast.spending WHERE tenant = %(tenant)s)
+DELETE FROM outlast.budgets WHERE tenant = %(tenant)s

@@ -1,1 +1,0 @@
-"""Jobs: runs that hold no conversation, and do their work in waves of child runs."""

@@ -1,1 +1,0 @@
-"""What operators set for a kind of agent with no deploy: its policies and its overlays."""

@@ -1,0 +1,85 @@
+"""Typed views of what a run stores, each field with the runs that inherit it."""
+
+from collections.abc import Mapping, Sequence
+from enum import Flag, auto
+from operator import methodcaller
+from typing import Annotated, Any, ClassVar, Self, dataclass_transform
+
+from outlast.engine.workflow import Json
+
+
+class Heir(Flag):
+    """A run that is made from another."""
+
+    FORK = auto()
+    DELEGATE = auto()
+    PEER = auto()  # a named agent's op that answers a delegation
+    DRAW = auto()
+    PROBE = auto()
+    REPLAY = auto()
+    HELPER = auto()  # it does Outlast's own work: a score, a consolidation pass, or a stage of a refinement
+
+
+FORK, DELEGATE, PEER, DRAW, PROBE, REPLAY, HELPER = Heir
+NOBODY = Heir(0)
+RERUN = PROBE | REPLAY
+REPEAT = DRAW | RERUN  # each runs the same task again
+AGENT_RUNS = ~HELPER
+
+
+@dataclass_transform(kw_only_default=True)
+class View(dict[str, Any]):
+    """Some keys of a JSON object, as attributes with defaults. Declare each as `name: Annotated[type, heirs] = ...`.
+
+    `Facts.of(stored).name` reads one, and `Facts(name=...)` is the JSON that sets it.
+    """
+
+    heirs: ClassVar[dict[str, Heir]]
+
+    def __init_subclass__(cls) -> None:
+        cls.heirs = {}
+        for name, annotation in cls.__annotations__.items():
+            if not isinstance(heirs := getattr(annotation, "__metadata__", [None])[-1], Heir):
+                raise TypeError(
+                    f"{cls.__name__}.{name} must say who inherits it: `Annotated[type, NOBODY]`, or others."
+                )
+            cls.heirs[name] = heirs
+            setattr(cls, name, property(methodcaller("get", name, getattr(cls, name))))
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(stored)
+
+
+class LoopFacts(View):
+    route: Annotated[str | None, NOBODY] = None  # of its model; each heir has a rule of its own for choosing one
+    budgets_above: Annotated[Sequence[list[int | None]], NOBODY] = ()
+    kind_is_gone: Annotated[bool, NOBODY] = False
+
+
+class LoopTask(View):
+    """What a run was asked to do. It holds text, so it is sealed."""
+
+    input: Annotated[Any, REPEAT] = None
+    make_input: Annotated[bool, DRAW] = False  # by the `input_factory`
+    history: Annotated[Sequence[Json], REPEAT] = ()  # a caller's
+    earlier: Annotated[Sequence[Json], REPEAT] = ()  # another run's
+    earlier_at: Annotated[str | None, REPEAT] = None
+    system: Annotated[str | None, FORK | REPEAT] = None
+    metadata: Annotated[Json | None, FORK | REPEAT] = None
+    guidance: Annotated[Mapping[str, str], FORK | REPEAT] = {}
+    toolset_instructions: Annotated[bool | None, FORK | REPEAT] = None
+    client_tools: Annotated[Sequence[Json] | None, FORK | REPEAT] = None
+    route: Annotated[str | None, FORK | REPEAT] = None
+    session: Annotated[str | None, FORK | DELEGATE | REPEAT | HELPER] = None
+    context: Annotated[Mapping[str, Any], FORK | DELEGATE | REPEAT | HELPER] = {}
+    agent: Annotated[str | None, DELEGATE | REPEAT | HELPER] = None
+    draw: Annotated[int | None, DELEGATE | REPEAT] = None
+    stream: Annotated[bool | None, DELEGATE | DRAW] = None
+    salt: Annotated[str | None, NOBODY] = None
+
+
+def facts_in(state: Json | None) -> Json:
+    """Of a stored state, a child's report or an event's data."""
+    facts: Json = (state or {}).get("facts", {})
+    return facts

@@ -1,1 +1,0 @@
-"""What an agent remembers: entries, episodes, and the passes that turn one into the other."""

@@ -1,1 +1,0 @@
-"""Better agents: overlays in a run, evaluation on recorded runs, probes, and refinement."""

@@ -1,1 +1,0 @@
-"""What model calls cost: the ledger, budgets and the response cache."""

@@ -1,3 +1,0 @@
-from outlast.engine.database import load_queries
-
-SQL = load_queries("outlast.tenants")

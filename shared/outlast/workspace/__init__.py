@@ -1,1 +1,0 @@
-"""Files that last across steps, and a sandbox to work on them."""
