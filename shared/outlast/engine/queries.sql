@@ -148,6 +148,9 @@ UPDATE outlast.tasks SET lease_until = outlast.now() + %(lease)s, sweep_at = out
 WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s
 RETURNING name
 
+-- name: spare_attempt
+UPDATE outlast.tasks SET max_attempts = max_attempts + 1 WHERE run_id = %(run_id)s AND name = %(name)s
+
 -- name: held_task
 SELECT name FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s
 

@@ -19,7 +19,7 @@ from outlast.engine.lease import Renewer
 from outlast.engine.rows import Run, StoredEvent, Task
 from outlast.engine.sql import SQL
 from outlast.engine.waking import Wake
-from outlast.engine.workflow import FORMAT_VERSION, Hook, Json
+from outlast.engine.workflow import FORMAT_VERSION, Hook, Json, NewerFormat
 from outlast.logs import log_error, logger
 
 T = TypeVar("T")
@@ -98,7 +98,11 @@ class Worker:
         if task.attempt > task.max_attempts:
             outcomes: Sequence[Outcome] = [Outcome("task_abandoned", {"task": task.type, **task.input})]
         else:
-            outcomes = self.activities.perform(claim, revoked)
+            try:
+                outcomes = self.activities.perform(claim, revoked)
+            except NewerFormat:  # of another run; the task comes again when its lease ends
+                self.engine.database.all(SQL["spare_attempt"], run_id=task.run_id, name=task.name)
+                return None
         if revoked.done():
             return None
         return self._with_retries(task, lambda: self._record(claim, outcomes, seconds_left()))

@@ -29,16 +29,19 @@ def upgrade(stored: Any, version: int) -> Any:
 
 
 def upgrade_payload(type: str, payload: dict[str, Any], version: int) -> dict[str, Any]:
-    """Only a sample's task holds limits: those of each draw."""
-    has_limits = type == "run_started" and "draw" in payload
-    return payload | {"draw": upgrade(payload["draw"], version)} if has_limits else payload
+    """A task may hold a mandate, and a sample's holds the limits of each draw."""
+    parts = {name: payload[name] for name in ("draw", "mandate") if name in payload and type == "run_started"}
+    return payload | upgrade(parts, version)
 
 
 def _with_defaults(stored: Any) -> Any:
     """What is damaged is left as it is, since such a run must still open to be cancelled."""
+    if isinstance(stored, list):
+        return [_with_defaults(each) for each in stored]
     if not isinstance(stored, dict):
         return stored
-    return stored | {name: _PARTS[name](stored[name]) for name in _PARTS if isinstance(stored.get(name), dict)}
+    parts = {name: _PARTS[name](stored[name]) for name in _PARTS if isinstance(stored.get(name), dict)}
+    return stored | parts | {name: _with_defaults(stored[name]) for name in ("batch", "report") if name in stored}
 
 
 def _peer(peer: dict[str, Any]) -> Any:
@@ -49,6 +52,7 @@ _PARTS: dict[str, Any] = {
     "limits": lambda limits: _LIMITS | limits | {"usage_limits": _USAGE_LIMITS | limits.get("usage_limits", {})},
     "mandate": lambda mandate: _MANDATE | mandate,
     "facts": _with_defaults,
+    "draw": _with_defaults,  # in a sample's task
     "state": _with_defaults,  # in a child's report
     "children": lambda children: {name: _with_defaults(start) for name, start in children.items()},
     "peers": lambda peers: {name: _peer(peer) for name, peer in peers.items()},

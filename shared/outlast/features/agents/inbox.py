@@ -10,7 +10,7 @@ from outlast.engine.change import LockedChange, NoSuchRun
 from outlast.engine.core import Engine
 from outlast.engine.database import Session
 from outlast.engine.keyring import Erased
-from outlast.engine.workflow import Json
+from outlast.engine.workflow import Json, NewerFormat
 from outlast.features.agents import directory
 from outlast.features.agents.directory import SQL, Address, state_of, tell
 from outlast.features.agents.state import MAX_HELD
@@ -68,7 +68,7 @@ class Inbox:
         if not taken:
             raise InboxFull
         for op in steered[:1]:  # it stays held until the op reports that a request carried it
-            with suppress(NoSuchRun):
+            with suppress(NoSuchRun, NewerFormat):
                 runs.post(self.engine, op, "steered", id, {"by": self.by}, {"input": task["input"]})
 
     def control(self, op: str, id: str | None, text: object, **data: object) -> None:

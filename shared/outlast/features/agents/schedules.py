@@ -7,7 +7,7 @@ from outlast.engine import runs
 from outlast.engine.change import LockedChange, NoSuchRun
 from outlast.engine.core import Engine
 from outlast.engine.keyring import KEYED_LATE
-from outlast.engine.workflow import Json
+from outlast.engine.workflow import Json, NewerFormat
 from outlast.features.agents import AgentOptions, directory
 from outlast.features.agents.directory import SQL, Address, tell
 from outlast.features.agents.flow import timing_text
@@ -67,5 +67,5 @@ def start_tick(engine: Engine, address: Address, by: str) -> str | None:
 
 
 def _retime(engine: Engine, id: str, timing: Json | None) -> None:
-    with suppress(NoSuchRun):
+    with suppress(NoSuchRun, NewerFormat):
         engine.change(id, partial(tell, type="profile_changed", timing=timing))

@@ -118,7 +118,7 @@ def get_version(kind: str, version: str) -> Reply:
 def diff_versions(kind: str, before: Version = None, after: Version = None) -> Reply:
     """Show the parts that differ. A version that is left out is the bare profile."""
     deployed_kind(kind)
-    old, new = (Overlay.model_validate(_version(kind, name).overlay if name else {}) for name in (before, after))
+    old, new = (Overlay.read(_version(kind, name).overlay if name else {}) for name in (before, after))
     return reply(wire.OverlayDiff(before=before, after=after, changes=new.changes_from(old)))
 
 
@@ -156,7 +156,7 @@ def _move(kind: str, read: Row, version: str | None, action: str, refusal: str |
 
     try:
         if version and not refusal:
-            versions.check(engine, manifest(), kind, Overlay.model_validate(_version(kind, version).overlay))
+            versions.check(engine, manifest(), kind, Overlay.read(_version(kind, version).overlay))
         engine.database.transaction(move)
     except (Problem, Refused) as error:
         details = {"from": name_of(read["active"]), "to": version, "code": getattr(error, "code", "invalid_overlay")}

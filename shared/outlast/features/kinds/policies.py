@@ -48,9 +48,8 @@ class KindPolicy(Stored):
             [old] = session.all(SQL["lock_policy"], kind=kind, name=cls.NAME)
             if expected not in (None, old["revision"]):
                 raise Stale(f"The policy is at revision {old['revision']}, not {expected}.")
-            edited = edit(old["body"])
-            unknown = {key: value for key, value in edited.items() if key not in cls.model_fields}  # a later release's
-            new = unknown | cls.read(edited).without_defaults()
+            policy = cls.read(edited := edit(old["body"]))
+            new = _with_unknown(policy.without_defaults(), edited, policy.stored())
             session.all(SQL["set_policy"], kind=kind, name=cls.NAME, body=to_json(new))
             changes = cls._changes(old["body"], new)
             audit.record(
@@ -75,6 +74,16 @@ class KindPolicy(Stored):
             if before.get(key) != after.get(key)
         ]
         return sorted(changes, key=lambda change: not change["widens"])
+
+
+def _with_unknown(new: Json, given: Json, known: Json) -> Json:
+    """Put back a later release's fields, at any depth."""
+    for key, value in given.items():
+        if key not in known:
+            new[key] = value
+        elif isinstance(value, dict) and (group := _with_unknown(new.get(key, {}), value, known[key])):
+            new[key] = group
+    return new
 
 
 def _flat(policy: Json) -> Json:

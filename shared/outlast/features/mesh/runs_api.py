@@ -36,6 +36,7 @@ class MeshApi(ApiHooks):
     def start(self, body: _Start, kind: Kind, new: NewRun) -> NewRun:
         if body.mandate is not None:
             _check_mandate(body.mandate, new.kind, kind)
+            new.payload |= MeshTask(mandate=Mandate.model_validate(body.mandate).stored())
         return new
 
     def summary(self, run: Run) -> Json:

@@ -7,7 +7,8 @@ CREATE FUNCTION outlast.save_run(change json, digest_before bytea, digest_after 
 RETURNS TABLE (saved_at timestamptz, added text[], elsewhere json) LANGUAGE plpgsql AS $$
 BEGIN
     IF EXISTS (
-        SELECT FROM outlast.runs WHERE id = change->>'id' AND version > 1 AND decided < (change->>'decided')::int
+        SELECT FROM outlast.runs WHERE id = change->>'id' AND version > 1
+          AND (decided < (change->>'decided')::int OR coalesce(state::jsonb, 'null') <> (change->'state')::jsonb)
           -- A writer that read it earlier gets no row, as ever, and reads again.
           AND digest = digest_before AND decided = (change->>'decided_before')::int
     ) OR EXISTS (
@@ -18,4 +19,9 @@ BEGIN
         RAISE 'this run is in a newer format' USING ERRCODE = 'object_not_in_prerequisite_state';
     END IF;
     RETURN QUERY SELECT * FROM outlast.save_change(change, digest_before, digest_after, payloads);
+    -- Asking a peer in a newer format is refused above, at the cost of an attempt. Its reply timeout still bounds it.
+    IF FOUND THEN
+        UPDATE outlast.tasks SET max_attempts = 1000 WHERE run_id = change->>'id' AND type = 'ask_peer';
+    END IF;
 END $$;
+UPDATE outlast.tasks SET max_attempts = 1000 WHERE type = 'ask_peer';
