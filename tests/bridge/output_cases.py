@@ -160,11 +160,15 @@ _MIXES = {
     "submission_and_tool": [[call("submit"), call("echo")]],
     "submission_and_retried_tool": [[call("submit"), call("refuse")], _final(2)],
     "submission_and_refused_output": [[call("submit"), _final("x")], _final(2)],
+    "submission_and_output_refused_by_the_validator": [[call("submit"), _final(-1)], _final(2)],
+    "submission_and_two_refused_outputs": [[call("submit"), _final("x"), _final("y")], _final(2)],
+    "refused_output_then_submission": [[call("echo"), _final("x")], call("submit")],
     "submission_and_output": [[call("submit"), _final(1)]],
 }
 _PROMPTED_MIXES = {
     "text_output_and_tool": [['{"n": 1}', call("echo")], '{"n": 2}'],
     "refused_text_output_and_tool": [['{"n": -1}', call("echo")], '{"n": 2}'],
+    "refused_text_output_and_submission": [['{"n": -1}', call("submit")], '{"n": 2}'],
 }
 END_STRATEGIES = {
     f"{strategy}_{name}": _mixed(strategy, *replies, output_type=output_type)

@@ -17,12 +17,11 @@ CASES = {
     if case.__module__ == module.__name__ and not name.startswith("_")
 }
 CASES |= output_cases.END_STRATEGIES | request_cases.CONFORMANCE
-# The submitted output's validator sees a `ctx.retry` that already counts the refused call.
-del CASES["early_submission_and_refused_output"]
-
 
 # A round's output calls run after its tools, wherever the model put them.
 REORDERED = {"graceful_output_then_tool", "exhaustive_output_then_tool"}
+# When a tool has submitted the output, the round's refused text goes to the validators once more.
+VALIDATED_AGAIN = {"early_refused_text_output_and_submission"}
 
 
 @pytest.fixture(scope="module", params=["cold", "warm"])
@@ -48,6 +47,8 @@ def test_a_run_matches_agent_run(deployment, name, worker):
     assert expected["requests"], expected["end"]
     if name in REORDERED:
         expected["effects"].reverse()
+    if name in VALIDATED_AGAIN:
+        expected["effects"].append(expected["effects"][0])
 
     found = differences(under_outlast(CASES[name], deployment, cold=worker == "cold"), expected)
 

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, TypeAdapter
 from pydantic_ai import AgentRun, RunUsage, _agent_graph
 from pydantic_ai._compaction_requests import CompactionRequests
 from pydantic_ai._enqueue import PendingMessage, PendingMessageQueue
-from pydantic_ai.messages import ModelMessage, ModelRequest, ModelRequestPart
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelRequestPart, ToolReturnPart
 from pydantic_ai.output import StructuredOutputMode
 
 from outlast.bridge.messages import Json
@@ -96,6 +96,11 @@ class Carry(_Stored):
             state.default_output_modes,
             Effects.of(run, since=usage_before_request).dump(),
         )
+
+    def during_the_round(self) -> Self:
+        """As a tool sees it: Pydantic AI counts a refused output call only once the round's tools have run."""
+        refused = sum(isinstance(part, ToolReturnPart) and part.outcome == "retried" for part in self.output_parts)
+        return replace(self, output_retries_used=self.output_retries_used - refused)
 
     async def restore(self, run: Run, messages: list[ModelMessage], *, with_tools: bool) -> None:
         """Move a newly opened run to just after the last response. No node runs, so no hook fires."""

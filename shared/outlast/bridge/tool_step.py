@@ -147,7 +147,7 @@ async def run_tool_step(
     result: ToolResult | Awaits | None = None
     try:
         async with opening.open(gate, RunUsage()) as run:
-            await Carry.load(carry).restore(run, history, with_tools=True)
+            await Carry.load(carry).during_the_round().restore(run, history, with_tools=True)
             result = await _execute(run, gate, response, approval, answer)
     except ToolRetriesExceeded:
         raise
