@@ -1,6 +1,6 @@
 import gc
 import os
-import secrets
+from contextlib import closing
 
 import pytest
 
@@ -15,30 +15,21 @@ for name in [name for name in os.environ if name.startswith("OUTLAST_")]:
 
 
 @pytest.fixture(scope="session")
-def migrated(outlast_postgres):
-    """The name of a database that has the schema, since copying one is quicker than migrating."""
-    import psycopg
+def reused_database(outlast_postgres):
+    from tests.databases import ReusedDatabase
 
-    from outlast.engine.database import Database
-    from outlast.engine.migrate import migrate
-
-    with psycopg.connect(outlast_postgres, autocommit=True) as connection:
-        connection.execute("CREATE DATABASE migrated")
-    migrate(database := Database(lambda: psycopg.conninfo.make_conninfo(outlast_postgres, dbname="migrated")))
-    database.close()
-    return "migrated"
+    with closing(ReusedDatabase(outlast_postgres)) as database:
+        yield database
 
 
 @pytest.fixture
-def outlast_database(request, outlast_postgres):
-    import psycopg
+def outlast_database(request, outlast_postgres, reused_database):
+    """Migrated for a test that has `outlast_deploy`, and otherwise new."""
+    from tests.databases import new_database
 
-    template = request.getfixturevalue("migrated") if "outlast_deploy" in request.fixturenames else "template1"
-    name = f"test_{secrets.token_hex(8)}"
-    with psycopg.connect(outlast_postgres, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY FILE_COPY")
-        yield psycopg.conninfo.make_conninfo(outlast_postgres, dbname=name)
-        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    deploys = "outlast_deploy" in request.fixturenames
+    with reused_database.lend() if deploys else new_database(outlast_postgres) as url:
+        yield url
 
 
 @pytest.fixture
