@@ -100,15 +100,16 @@ class ReusedDatabase:
     def lend(self):
         if not self._open:
             self._create()
+        assert not self._pool.url, "it is already lent"
         url = make_conninfo(self._url, application_name=secrets.token_hex(8))
         self._pool.url = url
-        yield url
-        self._pool.url = None
-        is_clean = False
         try:
-            is_clean = self._empty()
+            yield url
         finally:
-            if not is_clean:
+            self._pool.url, is_empty = None, False
+            with suppress(psycopg.Error):  # the test renamed a table, or ended our connection too
+                is_empty = self._empty()
+            if not is_empty:
                 self.close()
 
     def close(self):
@@ -122,7 +123,9 @@ class ReusedDatabase:
             with closing(Database(lambda: self._url)) as database:
                 migrate(database)
                 StoppedClock(database)
-            self._admin = stack.enter_context(psycopg.connect(self._url, autocommit=True))
+            self._admin = stack.enter_context(closing(psycopg.connect(self._url, autocommit=True)))
+            self._admin.execute("ALTER SYSTEM SET autovacuum = off")  # its statistics would outlast a test
+            self._admin.execute("SELECT pg_reload_conf()")
             self._admin.execute("SET session_replication_role = replica")  # no trigger or foreign key on emptying
             self._admin.execute("VACUUM")  # so that the first test gets the plans that later ones do
             self._seeded = dict(self._admin.execute(WRITTEN))
@@ -134,8 +137,7 @@ class ReusedDatabase:
     def _fingerprint(self):
         """The schema, and the rows that migrations wrote."""
         seeded = [f"TABLE {table}" for table in self._seeded if table != "outlast.test_clock"]
-        with suppress(psycopg.errors.UndefinedTable):
-            return [self._admin.execute(query).fetchall() for query in (CATALOG, *seeded)]
+        return [self._admin.execute(query).fetchall() for query in (CATALOG, *seeded)]
 
     def _empty(self):
         execute = self._admin.execute
@@ -145,7 +147,7 @@ class ReusedDatabase:
         written = {table: size for table, size in execute(WRITTEN) if table not in self._seeded}
         if max(written.values(), default=0) > MAX_TABLE_BYTES:
             return False
+        execute("".join(f"DELETE FROM {table};" for table in written) + REWIND)
         if written:
-            execute("".join(f"DELETE FROM {table};" for table in written) + REWIND)
             execute(f"VACUUM {', '.join(written)}")  # or where a new row lands would depend on earlier tests
         return True
