@@ -1,6 +1,8 @@
 import gc
 import os
 from contextlib import closing
+from functools import cache
+from pkgutil import resolve_name
 
 import pytest
 
@@ -12,6 +14,19 @@ os.environ.update(
 )
 for name in [name for name in os.environ if name.startswith("OUTLAST_")]:
     del os.environ[name]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def built_once():
+    """What libraries build from their own files for every client or command, though it never differs."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        for builder in (
+            "httpcore2.default_ssl_context",
+            "botocore.session.create_loader",
+            "typer.testing._get_command",
+        ):
+            monkeypatch.setattr(builder, cache(resolve_name(builder)))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -59,8 +74,18 @@ def sql(outlast_database):
         yield sql
 
 
+def pytest_collection():
+    gc.disable()  # importing makes millions of objects and little garbage
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks all that the tests import
+    gc.set_threshold(20_000)
+    gc.enable()
 
 
 def pytest_xdist_auto_num_workers():
