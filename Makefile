@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 # Nothing here reaches beyond loopback, except to install packages.
 export AWS_EC2_METADATA_DISABLED := true
@@ -10,13 +11,16 @@ export PYDANTIC_AI_NO_VERSION_CHECK := 1
 # The tests start hundreds of processes, each of which would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test bench lint format constraints
+.PHONY: demo test test-slow bench lint format constraints
 
 demo: .venv/.demo
 	$(BIN)/outlast demo $(if $(MODEL),--model $(MODEL))
 
-test: .venv/.dev .venv/.aws
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+test: .venv/.dev
+	$(PYTEST) -m 'not slow'
+
+test-slow: .venv/.dev .venv/.aws
+	$(PYTEST) -m slow
 
 bench: .venv/.dev
 	$(INSTALL) --group bench

@@ -9,6 +9,7 @@ from tests.console.shop import HTML
 from tests.scripted import run
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.xdist_group("browser"),
     pytest.mark.skipif(not find_chromium(), reason="it needs `chromium` on the PATH, or CHROMIUM"),
 ]

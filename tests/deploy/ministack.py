@@ -15,7 +15,7 @@ import httpx2
 
 from tests.engine.toy import until
 
-TOOLS = Path(sys.prefix) / "aws"  # made by `make test`
+TOOLS = Path(sys.prefix) / "aws"  # made by `make test-slow`
 
 
 class Ministack:

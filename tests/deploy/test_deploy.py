@@ -24,7 +24,7 @@ from outlast.local.wsgi import serving
 from tests.deploy.ministack import TOOLS, Ministack
 from tests.engine.toy import until
 
-pytestmark = pytest.mark.xdist_group("deploy")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deploy")]
 EVENTS = Path(__file__).parents[2] / "events"
 WAIT = 120
 

@@ -3,7 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.slow
 def test_no_run_is_lost_to_kills_and_a_postgres_crash():
     command = [sys.executable, "-m", "tests.faults.soak", "--runs=10"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=300)

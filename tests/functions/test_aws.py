@@ -20,6 +20,7 @@ def schedules(lambdas):
     return [scheduler.get_schedule(GroupName=group, Name=name) for name in names]
 
 
+@pytest.mark.slow
 def test_an_hours_deadline_is_a_schedule_and_times_out_when_the_clock_is_advanced(lambdas):
     run = lambdas.client.start("support", "hi")
     lambdas.drain()
@@ -41,6 +42,7 @@ def test_an_hours_deadline_is_a_schedule_and_times_out_when_the_clock_is_advance
     assert "no approval came" in lambdas.shop.results[0].content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seconds", "delayed", "scheduled"), [(900, "1", 0), (901, "0", 1)])
 def test_no_queue_delay_is_over_fifteen_minutes(lambdas, seconds, delayed, scheduled):
     lambdas.client.start("support", "hi", approval_timeout=seconds)
@@ -53,6 +55,7 @@ def test_no_queue_delay_is_over_fifteen_minutes(lambdas, seconds, delayed, sched
     assert (queue["Attributes"][name], len(schedules(lambdas))) == (delayed, scheduled)
 
 
+@pytest.mark.slow
 def test_a_megabyte_of_input_goes_through_s3_and_comes_back_whole(lambdas, sql):
     text = random.Random(0).randbytes(512 * 1024).hex()
     run = lambdas.client.start("support", text)
@@ -65,6 +68,7 @@ def test_a_megabyte_of_input_goes_through_s3_and_comes_back_whole(lambdas, sql):
     assert sql("SELECT max(length(payload)) < 1000 FROM outlast.events") == [(True,)]
 
 
+@pytest.mark.slow
 def test_a_missing_object_fails_the_run_and_says_so(lambdas):
     run = lambdas.client.start("support", random.Random(0).randbytes(100_000).hex())
     s3, bucket = lambdas.clients.s3, lambdas.settings.payload_bucket

@@ -11,6 +11,7 @@ def names(pins):
     return {line.partition("==")[0] for line in pins.splitlines()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outlast", ["outlast[openai,cdk]", "outlast[local, openai] @ git+file:///gone@main"])
 def test_outlast_is_never_fetched_however_the_project_names_it(tmp_path, outlast):
     project = f'[project]\r\nname = "shop"\r\nversion = "1"\r\ndependencies = ["{outlast}", "moto"]\r\n'
@@ -21,6 +22,7 @@ def test_outlast_is_never_fetched_however_the_project_names_it(tmp_path, outlast
     assert not pinned & {"outlast", "anthropic", "moto", "aws-cdk-lib", "flask"}
 
 
+@pytest.mark.slow
 def test_a_dependency_that_cannot_be_met_is_named(tmp_path):
     (tmp_path / "requirements.txt").write_text("pydantic<2")
 
@@ -28,6 +30,7 @@ def test_a_dependency_that_cannot_be_met_is_named(tmp_path):
         resolve(tmp_path, LAMBDA)
 
 
+@pytest.mark.slow
 def test_compiled_wheels_are_lambdas_and_not_this_machines(tmp_path):
     [pin] = (line for line in resolve(tmp_path, LAMBDA).splitlines() if line.startswith("pydantic-core"))
     install(pin, LAMBDA, tmp_path, tmp_path / "layer")

@@ -13,7 +13,7 @@ from outlast import Harness, Rules
 from outlast.tenants import rotation
 from tests.scripted import Script, call
 
-pytestmark = pytest.mark.xdist_group("functions")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("functions")]
 MARKER = "marker-7f3a"
 LARGE = random.Random(0).randbytes(80_000).hex()
 

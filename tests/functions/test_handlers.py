@@ -8,6 +8,7 @@ pytestmark = pytest.mark.xdist_group("functions")
 NO_FAILURES = {"batchItemFailures": []}
 
 
+@pytest.mark.slow
 def test_the_sample_events_take_a_run_to_its_first_wait(lambdas):
     started = lambdas.invoke("api", lambdas.sample("api"))
     run_id = json.loads(started["body"])["run_id"]
@@ -19,6 +20,7 @@ def test_the_sample_events_take_a_run_to_its_first_wait(lambdas):
     assert lambdas.invoke("sweeper", lambdas.sample("sweeper")) == {"woken": 0, "stalled": 0, "queue_age": 0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["workflow", "activity"])
 def test_a_bad_message_fails_alone_and_one_for_no_task_is_dropped(lambdas, name):
     [record] = lambdas.sample(name)["Records"]
@@ -36,6 +38,7 @@ def test_only_the_function_that_runs_user_code_imports_pydantic_ai():
     assert "pydantic_ai" not in modules
 
 
+@pytest.mark.slow
 def test_logs_hold_ids_and_no_text(lambdas, caplog):
     def fail(messages):
         raise ValueError(messages[0].parts[0].content)

@@ -23,6 +23,7 @@ def refusal(lambdas):
     return reply["Reason"]
 
 
+@pytest.mark.slow
 def test_an_app_that_cannot_start_fails_the_deploy_and_leaves_the_manifest(lambdas, monkeypatch):
     good, slow = lambdas.app.harness, Harness(tool_timeout=timedelta(minutes=20))
     slow.add(Shop().agent("slow"))
@@ -35,12 +36,14 @@ def test_an_app_that_cannot_start_fails_the_deploy_and_leaves_the_manifest(lambd
     assert lambdas.client.start("support", "hi").kind == "support"
 
 
+@pytest.mark.slow
 def test_a_missing_secret_fails_the_deploy_by_name(lambdas):
     reply = lambdas.deploy_step(OperatorKeySecret="gone/OperatorKey")
 
     assert (reply["Status"], "Cannot read the secret gone/OperatorKey" in reply["Reason"]) == ("FAILED", True)
 
 
+@pytest.mark.slow
 def test_the_metrics_that_alarms_watch_are_written(lambdas, template, capsys):
     started = lambdas.client.start("support", "hi")
     lambdas.drain()
@@ -61,6 +64,7 @@ def test_the_metrics_that_alarms_watch_are_written(lambdas, template, capsys):
     assert watched == {"QueueAgeSeconds", "StalledRuns", "TasksSwept"}
 
 
+@pytest.mark.slow
 def test_the_sweeper_may_arm_a_timer_again(lambdas):
     lambdas.client.start("support", "hi")
     lambdas.drain()

@@ -8,7 +8,7 @@ import pytest
 from tests.functions.lambdas import HANDLERS
 from tests.functions.templates import flat
 
-pytestmark = pytest.mark.xdist_group("functions")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("functions")]
 
 
 def test_the_stacks_pass_cfn_lint_and_the_default_one_cdk_nag(template, synthesized):

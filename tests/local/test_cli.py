@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from outlast.cli import app
 from tests.local.project import error_line
 
-pytestmark = pytest.mark.xdist_group("dev")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("dev")]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 
 from tests.local.project import PATIENCE, error_line, is_gone, until
 
-pytestmark = pytest.mark.xdist_group("dev")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("dev")]
 
 
 def test_it_carries_on_after_kill_9_and_ctrl_c_stops_everything(project):

@@ -25,6 +25,7 @@ def endpoint(moto):
     return os.environ.get("TEST_LOCALSTACK_URL", moto)
 
 
+@pytest.mark.slow
 def test_a_run_with_a_large_input_carries_on_across_a_restart(project, endpoint):
     large = secrets.token_urlsafe(70_000)
     with project.dev(f"--endpoint-url={endpoint}") as first:
@@ -55,6 +56,7 @@ def test_data_is_refused_where_its_payloads_would_be_missing(tmp_path, endpoint,
         resources.at_endpoint(endpoint, Clients(moto), tmp_path)
 
 
+@pytest.mark.slow
 def test_an_unreachable_endpoint_is_one_error_line(project):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

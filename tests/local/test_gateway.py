@@ -5,7 +5,7 @@ import pytest
 
 from outlast.local.gateway import MAX_REQUEST_BYTES
 
-pytestmark = pytest.mark.xdist_group("dev")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("dev")]
 
 
 def test_long_polls_at_once_each_get_their_own_reply(dev, tag):

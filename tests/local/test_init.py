@@ -26,6 +26,7 @@ def run(command, folder, **variables):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_a_new_project_passes_its_test_and_synthesizes(tmp_path):
     folder = tmp_path / "My Support_Agent"
     run(["outlast", "init", folder], tmp_path)

@@ -9,7 +9,7 @@ import pytest
 
 from tests.local.project import error_line
 
-pytestmark = pytest.mark.xdist_group("install")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("install")]
 
 CHECKOUT = Path(__file__).parents[2]
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.local.project import until
 
-pytestmark = pytest.mark.xdist_group("dev")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("dev")]
 
 
 def kill_inside(dev, tag, what):

@@ -108,6 +108,7 @@ def test_ten_turns_over_http_match_agent_run(deploy, http, journal, mode, cold, 
     assert not differences(ours, under_agent_run(case))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keep_alive", [True, False])
 def test_a_warm_worker_starts_a_stdio_server_once_and_stops_it_on_closing(deploy, stdio, journal, keep_alive):
     script = Script(*[call("write", text=str(turn)) for turn in range(9)])
@@ -129,6 +130,7 @@ def test_a_wrapped_toolset_and_the_capability_are_kept_too(deploy, http, journal
     assert len(journal["opened"]) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", ["kill", "suspend"])
 def test_a_server_that_died_or_hung_between_steps_is_replaced(deploy, stdio, journal, failure):
     script = Script(call("write", text="a"), call("write", text="b"))
@@ -157,6 +159,7 @@ def test_a_session_that_the_server_forgot_is_reopened(deploy, http, journal, mod
     assert (contents(script), journal["wrote"]) == (["written", "written"], ["a", "b"])
 
 
+@pytest.mark.slow
 def test_a_call_that_kills_its_server_is_not_repeated(deploy, stdio, journal):
     script = Script(call("write_and_die", text="a"), call("read"))
 
@@ -164,6 +167,7 @@ def test_a_call_that_kills_its_server_is_not_repeated(deploy, stdio, journal):
     assert contents(script)[-1] == "a"
 
 
+@pytest.mark.slow
 def test_a_lost_worker_leaves_no_server_and_repeats_no_recorded_write(deploy, stdio, journal):
     script = Script(call("write", text="a"), call("read"))
     deployment = deploy(script.agent(toolsets=[stdio()]))
@@ -210,6 +214,7 @@ def test_a_session_serves_one_run(deploy, http):
         assert contents(script) == ["nothing", "first"]
 
 
+@pytest.mark.slow
 def test_a_stdio_server_serves_one_tenant(deploy, stdio, journal, sql):
     script = Script(call("process"))
     deployment = deploy(script.agent(toolsets=[stdio()]))

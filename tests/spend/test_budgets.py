@@ -189,6 +189,7 @@ def test_a_budget_adds_no_commit_to_a_turn(deploy, sql, chain, commits):
     assert min(later - earlier for earlier, later in itertools.pairwise(marks)) == commits
 
 
+@pytest.mark.long
 def test_two_hundred_runs_at_once_with_workers_lost_never_pass_the_cap(deploy, sql):
     cap, peaks = 60_000, []
 
