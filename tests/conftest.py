@@ -1,6 +1,8 @@
 import gc
 import os
-import secrets
+from contextlib import closing
+from functools import cache
+from pkgutil import resolve_name
 
 import pytest
 
@@ -14,31 +16,35 @@ for name in [name for name in os.environ if name.startswith("OUTLAST_")]:
     del os.environ[name]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def built_once():
+    """What libraries build from their own files for every client or command, though it never differs."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        for builder in (
+            "httpcore2.default_ssl_context",
+            "botocore.session.create_loader",
+            "typer.testing._get_command",
+        ):
+            monkeypatch.setattr(builder, cache(resolve_name(builder)))
+        yield
+
+
 @pytest.fixture(scope="session")
-def migrated(outlast_postgres):
-    """The name of a database that has the schema, since copying one is quicker than migrating."""
-    import psycopg
+def reused_database(outlast_postgres):
+    from tests.databases import ReusedDatabase
 
-    from outlast.engine.database import Database
-    from outlast.engine.migrate import migrate
-
-    with psycopg.connect(outlast_postgres, autocommit=True) as connection:
-        connection.execute("CREATE DATABASE migrated")
-    migrate(database := Database(lambda: psycopg.conninfo.make_conninfo(outlast_postgres, dbname="migrated")))
-    database.close()
-    return "migrated"
+    with closing(ReusedDatabase(outlast_postgres)) as database:
+        yield database
 
 
 @pytest.fixture
-def outlast_database(request, outlast_postgres):
-    import psycopg
+def outlast_database(request, outlast_postgres, reused_database):
+    """Migrated for a test that has `outlast_deploy`, and otherwise new."""
+    from tests.databases import new_database
 
-    template = request.getfixturevalue("migrated") if "outlast_deploy" in request.fixturenames else "template1"
-    name = f"test_{secrets.token_hex(8)}"
-    with psycopg.connect(outlast_postgres, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY FILE_COPY")
-        yield psycopg.conninfo.make_conninfo(outlast_postgres, dbname=name)
-        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    deploys = "outlast_deploy" in request.fixturenames
+    with reused_database.lend() if deploys else new_database(outlast_postgres) as url:
+        yield url
 
 
 @pytest.fixture
@@ -68,8 +74,18 @@ def sql(outlast_database):
         yield sql
 
 
+def pytest_collection():
+    gc.disable()  # importing makes millions of objects and little garbage
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks all that the tests import
+    gc.set_threshold(20_000)
+    gc.enable()
 
 
 def pytest_xdist_auto_num_workers():
