@@ -34,21 +34,12 @@ def list_agents(
     found = Client().agents(
         kind=kind, mesh=mesh, profile_version=profile_version, status=status, tenant=tenant, wakes_before=wakes_before
     )
-    say_table(
-        islice(found, limit),
-        as_json,
-        "AGENT TENANT STATUS HELD TOKENS ACTIVE WAKES FOR",
-        lambda a: (
-            a.agent_id,
-            a.tenant,
-            a.status,
-            a.held,
-            a.tokens_used,
-            a.last_active_at,
-            a.next_wake_at,
-            a.wake_reason,
-        ),
+    agents = list(islice(found, limit))
+    rows = (
+        (a.agent_id, a.tenant, a.status, a.held, a.tokens_used, a.last_active_at, a.next_wake_at, a.wake_reason)
+        for a in agents
     )
+    say_table(agents, as_json, "AGENT TENANT STATUS HELD TOKENS ACTIVE WAKES FOR", rows)
 
 
 @app.command()
@@ -68,12 +59,8 @@ def messages(agent_id: AgentId, tenant: str | None = None, as_json: AsJson = Fal
 @app.command()
 def inbox(agent_id: AgentId, tenant: str | None = None, as_json: AsJson = False) -> None:
     """List the message in flight, and those that are held."""
-    say_table(
-        Client().inbox(agent_id, tenant=tenant),
-        as_json,
-        "ID RUN INPUT",
-        lambda m: (m.id, m.run_id, inline(m.input)[:200]),
-    )
+    found = list(Client().inbox(agent_id, tenant=tenant))
+    say_table(found, as_json, "ID RUN INPUT", ((m.id, m.run_id, inline(m.input)[:200]) for m in found))
 
 
 @app.command()
@@ -166,12 +153,9 @@ def heartbeat(
 @schedules.command("list")
 def list_schedules(tenant: str | None = None, as_json: AsJson = False) -> None:
     """List the deployed schedules."""
-    say_table(
-        Client().schedules(tenant=tenant),
-        as_json,
-        "NAME KIND TENANT NEXT RUNNING",
-        lambda schedule: (schedule.name, schedule.kind, schedule.tenant, schedule.next_tick_at, schedule.run_id),
-    )
+    found = list(Client().schedules(tenant=tenant))
+    rows = ((s.name, s.kind, s.tenant, s.next_tick_at, s.run_id) for s in found)
+    say_table(found, as_json, "NAME KIND TENANT NEXT RUNNING", rows)
 
 
 @schedules.command()

@@ -18,12 +18,9 @@ app = group("List and decide approvals.")
 @app.command("list")
 def list_approvals(run_id: str | None = None, tenant: str | None = None, as_json: AsJson = False) -> None:
     """List open approvals."""
-    say_table(
-        Client().approvals(run_id=run_id, tenant=tenant),
-        as_json,
-        "RUN SIGNAL DEADLINE TOOL ARGUMENTS",
-        lambda a: (a.run_id, a.signal, a.deadline, a.tool, inline(a.arguments)),
-    )
+    approvals = list(Client().approvals(run_id=run_id, tenant=tenant))
+    rows = ((a.run_id, a.signal, a.deadline, a.tool, inline(a.arguments)) for a in approvals)
+    say_table(approvals, as_json, "RUN SIGNAL DEADLINE TOOL ARGUMENTS", rows)
 
 
 @app.command()

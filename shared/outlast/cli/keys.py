@@ -15,12 +15,9 @@ app = group("List, create and revoke API keys.")
 @app.command("list")
 def list_keys(as_json: AsJson = False) -> None:
     """List keys."""
-    say_table(
-        Client().keys(),
-        as_json,
-        "ID ROLE TENANT CREATED REVOKED NAME",
-        lambda key: (key.id, key.role, key.tenant, key.created_at, key.revoked_at, key.name),
-    )
+    keys = list(Client().keys())
+    rows = ((key.id, key.role, key.tenant, key.created_at, key.revoked_at, key.name) for key in keys)
+    say_table(keys, as_json, "ID ROLE TENANT CREATED REVOKED NAME", rows)
 
 
 @app.command()

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from outlast.cli.output import AsJson, inline, json_object, json_value, say, say_json, say_one, say_table
+from outlast.cli.output import AsJson, inline, json_object, json_value, say_json, say_one, say_table
 from outlast.client import Client
 from outlast.client.improving import Which
-from outlast.wire.kinds import Policy, Profile
+from outlast.wire.kinds import Policy, Profile, VersionSummary
 
 OverlayFile = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The overlay, as JSON.")]
 Settings = Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="As in auto_adopt.parts='[\"skills\"]'.")]
@@ -21,23 +21,19 @@ profile = typer.Typer(
 def list_kinds(as_json: AsJson = False) -> None:
     """List the kinds of agent that are deployed."""
     kinds = Client().kinds()
-    say_json(kinds) if as_json else say("\n".join(kinds))
+    say_one(kinds, as_json, "\n".join(kinds))
 
 
 @profile.command("list")
 def list_versions(kind: str, as_json: AsJson = False) -> None:
     """List a kind's overlays."""
-    say_table(
-        Client().versions(kind),
-        as_json,
-        "VERSION STATE AT AUTHOR",
-        lambda v: (
-            v.version,
-            "active" if v.active else v.awaiting_run_id and f"awaiting_approval ({v.held_for})",
-            v.at,
-            v.author,
-        ),
-    )
+    versions = list(Client().versions(kind))
+    say_table(versions, as_json, "VERSION STATE AT AUTHOR", ((v.version, _state(v), v.at, v.author) for v in versions))
+
+
+def _state(version: VersionSummary) -> str | None:
+    waiting = f"awaiting_approval ({version.held_for})" if version.awaiting_run_id else None
+    return "active" if version.active else waiting
 
 
 @profile.command()
@@ -114,12 +110,8 @@ def policy_commands(which: Which) -> typer.Typer:
     @app.command()
     def history(kind: str, as_json: AsJson = False) -> None:
         """Show who changed what, newest first."""
-        say_table(
-            Client().policy(kind, which).history,
-            as_json,
-            "AT BY CHANGES",
-            lambda e: (e.at, e.by, inline(e.details["changes"])),
-        )
+        entries = Client().policy(kind, which).history
+        say_table(entries, as_json, "AT BY CHANGES", ((e.at, e.by, inline(e.details["changes"])) for e in entries))
 
     return app
 

@@ -25,12 +25,9 @@ def show(scope: Scope, tenant: str | None = None, as_json: AsJson = False) -> No
 @app.command()
 def episodes(scope: Scope, tenant: str | None = None, as_json: AsJson = False) -> None:
     """List a scope's episodes."""
-    say_table(
-        Client().episodes(scope, tenant=tenant),
-        as_json,
-        "AT CONSOLIDATED TEXT",
-        lambda episode: (episode.at, "yes" if episode.consolidated else "no", episode.text),
-    )
+    found = list(Client().episodes(scope, tenant=tenant))
+    rows = ((episode.at, "yes" if episode.consolidated else "no", episode.text) for episode in found)
+    say_table(found, as_json, "AT CONSOLIDATED TEXT", rows)
 
 
 @app.command()

@@ -16,7 +16,8 @@ app = group("List, budget and pause meshes of agents.")
 @app.command("list")
 def list_meshes(as_json: AsJson = False) -> None:
     """List the deployed meshes."""
-    say_table(Client().meshes(), as_json, "MESH KINDS PER TOKENS SPENT USD-MICROS SPENT", _row)
+    meshes = list(Client().meshes())
+    say_table(meshes, as_json, "MESH KINDS PER TOKENS SPENT USD-MICROS SPENT", map(_row, meshes))
 
 
 def _row(mesh: Mesh) -> list[object]:

@@ -1,9 +1,9 @@
 """What the commands print. A model's text cannot drive the terminal."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 from pydantic import BaseModel
@@ -11,7 +11,6 @@ from pydantic_core import to_jsonable_python
 
 from outlast.text import visible
 
-Item = TypeVar("Item", bound=BaseModel)
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -23,17 +22,18 @@ def say_json(value: object) -> None:
     say(json.dumps(to_jsonable_python(value), indent=2, ensure_ascii=False))
 
 
-def say_one(value: BaseModel, as_json: bool, text: str) -> None:
+def say_one(value: object, as_json: bool, text: str) -> None:
     say_json(value) if as_json else say(text)
 
 
-def say_table(items: Iterable[Item], as_json: bool, headings: str, row: Callable[[Item], Sequence[object]]) -> None:
+def say_table(items: Sequence[BaseModel], as_json: bool, headings: str, rows: Iterable[Sequence[object]]) -> None:
+    """The items as JSON, or else their rows."""
     if as_json:
-        say_json(list(items))
+        say_json(items)
         return
-    rows = [headings.split(), *([_cell(value) for value in row(item)] for item in items)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for cells in rows:
+    table = [headings.split(), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for cells in table:
         say("  ".join(map(str.ljust, cells, widths)).rstrip())
 
 

@@ -28,9 +28,6 @@ def recall(
         chosen = infer_model(model or offline.MODEL)
     except (UnicodeDecodeError, UserError, ImportError) as error:
         raise LocalError(str(error)) from None
-    say_table(
-        evaluation.evaluate(items, chosen, window),
-        as_json,
-        "CONFIG ITEM RESULT TOKENS ANSWER",
-        lambda row: (row.config, row.item, row.result, row.tokens, row.answer),
-    )
+    results = list(evaluation.evaluate(items, chosen, window))
+    rows = ((r.config, r.item, r.result, r.tokens, r.answer) for r in results)
+    say_table(results, as_json, "CONFIG ITEM RESULT TOKENS ANSWER", rows)

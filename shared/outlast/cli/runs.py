@@ -80,20 +80,13 @@ def list_runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
-    say_table(
-        islice(Client().runs(kind=kind, status=status, tenant=tenant, thread_id=thread, purpose=purpose), limit),
-        as_json,
-        "RUN KIND TENANT STATUS STOP TOKENS STARTED",
-        lambda r: (
-            r.run_id,
-            r.kind,
-            r.tenant,
-            r.status,
-            r.stop,
-            r.usage.input_tokens + r.usage.output_tokens,
-            r.created_at,
-        ),
+    found = Client().runs(kind=kind, status=status, tenant=tenant, thread_id=thread, purpose=purpose)
+    runs = list(islice(found, limit))
+    rows = (
+        (r.run_id, r.kind, r.tenant, r.status, r.stop, r.usage.input_tokens + r.usage.output_tokens, r.created_at)
+        for r in runs
     )
+    say_table(runs, as_json, "RUN KIND TENANT STATUS STOP TOKENS STARTED", rows)
 
 
 @app.command()
@@ -107,12 +100,8 @@ def show(run_id: str, as_json: AsJson = False) -> None:
 @app.command()
 def events(run_id: str, as_json: AsJson = False) -> None:
     """Show a run's history."""
-    say_table(
-        Client().events(run_id),
-        as_json,
-        "# AT TYPE DETAILS",
-        lambda e: (e.sequence, e.at, e.type, inline(e.model_extra)),
-    )
+    found = list(Client().events(run_id))
+    say_table(found, as_json, "# AT TYPE DETAILS", ((e.sequence, e.at, e.type, inline(e.model_extra)) for e in found))
 
 
 @app.command()
@@ -145,26 +134,20 @@ def tree(run_id: str, as_json: AsJson = False) -> None:
         parent = nodes.get(node.parent_run_id or "")
         return [*(path(parent) if parent else ()), order[node.run_id]]
 
-    say_table(
-        sorted(nodes.values(), key=path),
-        as_json,
-        "KIND RUN STATUS STOP TOKENS USD",
-        lambda n: (
-            "  " * (len(path(n)) - 1) + n.kind,
-            n.run_id,
-            n.status,
-            n.stop,
-            n.own_tokens,
-            dollars(n.own_cost_usd_micros),
-        ),
+    ordered = sorted(nodes.values(), key=path)
+    rows = (
+        ("  " * (len(path(n)) - 1) + n.kind, n.run_id, n.status, n.stop, n.own_tokens, dollars(n.own_cost_usd_micros))
+        for n in ordered
     )
+    say_table(ordered, as_json, "KIND RUN STATUS STOP TOKENS USD", rows)
 
 
 @app.command()
 def files(run_id: str, path: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False) -> None:
     """List the files in a run's workspace, or write one out."""
     if path is None:
-        say_table(Client().files(run_id), as_json, "PATH BYTES", lambda file: (file.path, file.size))
+        found = list(Client().files(run_id))
+        say_table(found, as_json, "PATH BYTES", ((file.path, file.size) for file in found))
     elif sys.stdout.isatty():
         say(Client().read_file(run_id, path).decode(errors="replace"))
     else:

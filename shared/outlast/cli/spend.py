@@ -10,7 +10,7 @@ from outlast.cli.groups import group
 from outlast.cli.output import AsJson, say_one, say_table
 from outlast.client import Client
 from outlast.client.administration import LedgerFilters
-from outlast.wire import Period
+from outlast.wire import LedgerEntry, Period, UsageTotal
 
 Usd = Annotated[float | None, typer.Option(min=0, max=10**9, help="A budget in dollars.")]
 Tenant = Annotated[str | None, typer.Option(help="Without one, for each tenant that has none of its own.")]
@@ -33,49 +33,39 @@ def usage(
     """Show tokens and cost."""
     filters = LedgerFilters(tenant=tenant, kind=kind, model=model, run_id=run_id, since=since, until=until)
     if ledger:
-        say_table(
-            Client().ledger(**filters),
-            as_json,
-            "AT RUN TENANT MODEL STATUS INPUT OUTPUT USD MS",
-            lambda e: (
-                *(e.at, e.run_id, e.tenant, e.model, e.status, e.input_tokens, e.output_tokens),
-                *(dollars(e.cost_usd_micros) or "unpriced", e.latency_ms),
-            ),
-        )
+        entries = list(Client().ledger(**filters))
+        say_table(entries, as_json, "AT RUN TENANT MODEL STATUS INPUT OUTPUT USD MS", map(_ledger_row, entries))
         return
     groups: list[Any] = [name.strip() for name in by.split(",") if name.strip()]
-    say_table(
-        Client().usage(groups, **filters),
-        as_json,
-        " ".join(groups).upper() + " REQUESTS INPUT OUTPUT USD UNPRICED ESTIMATED",
-        lambda t: (
-            *(getattr(t, name) for name in groups),
-            *(t.requests, t.input_tokens, t.output_tokens, dollars(t.cost_usd_micros), t.unpriced, t.estimated),
-        ),
-    )
+    totals = list(Client().usage(groups, **filters))
+    headings = " ".join(groups).upper() + " REQUESTS INPUT OUTPUT USD UNPRICED ESTIMATED"
+    say_table(totals, as_json, headings, (_usage_row(total, groups) for total in totals))
+
+
+def _ledger_row(e: LedgerEntry) -> list[object]:
+    usd = dollars(e.cost_usd_micros) or "unpriced"
+    return [e.at, e.run_id, e.tenant, e.model, e.status, e.input_tokens, e.output_tokens, usd, e.latency_ms]
+
+
+def _usage_row(t: UsageTotal, groups: list[str]) -> list[object]:
+    names = [getattr(t, name) for name in groups]
+    return [*names, t.requests, t.input_tokens, t.output_tokens, dollars(t.cost_usd_micros), t.unpriced, t.estimated]
 
 
 @budgets.command("list")
 def list_budgets(tenant: str | None = None, as_json: AsJson = False) -> None:
     """List all budgets, or those that hold for one tenant."""
-    say_table(
-        Client().budgets(tenant),
-        as_json,
-        "TENANT PER TOKENS SPENT USD SPENT",
-        lambda b: (
-            *(b.tenant or "(each)", b.per, b.tokens, b.spent_tokens),
-            *(dollars(b.cost_usd_micros), dollars(b.spent_usd_micros)),
-        ),
+    found = list(Client().budgets(tenant))
+    rows = (
+        (b.tenant or "(each)", b.per, b.tokens, b.spent_tokens, dollars(b.cost_usd_micros), dollars(b.spent_usd_micros))
+        for b in found
     )
+    say_table(found, as_json, "TENANT PER TOKENS SPENT USD SPENT", rows)
 
 
 @budgets.command("set")
 def set_budget(
-    per: Period,
-    tenant: Tenant = None,
-    tokens: int | None = None,
-    usd: Usd = None,
-    as_json: AsJson = False,
+    per: Period, tenant: Tenant = None, tokens: int | None = None, usd: Usd = None, as_json: AsJson = False
 ) -> None:
     """Set a budget, in place of any for the same tenant and period."""
     say_one(Client().set_budget(per, tenant=tenant, **caps(tokens, usd)), as_json, "Set.")

@@ -23,12 +23,9 @@ erase = typer.Typer(help="Erase a run, an agent or a tenant, for good.", no_args
 @limits.command("list")
 def list_limits(tenant: str | None = None, as_json: AsJson = False) -> None:
     """List the defaults, and each tenant's own limits."""
-    say_table(
-        Client().limits(tenant),
-        as_json,
-        "TENANT OPEN-RUNS STARTS-PER-MINUTE RETENTION-DAYS",
-        lambda row: (row.tenant or "(each)", row.open_runs, row.starts_per_minute, row.retention_days),
-    )
+    found = list(Client().limits(tenant))
+    rows = ((row.tenant or "(each)", row.open_runs, row.starts_per_minute, row.retention_days) for row in found)
+    say_table(found, as_json, "TENANT OPEN-RUNS STARTS-PER-MINUTE RETENTION-DAYS", rows)
 
 
 @limits.command("set")
@@ -93,12 +90,9 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Show who decided, changed and erased what, newest first."""
-    say_table(
-        islice(Client().audit(tenant=tenant, action=action), limit),
-        as_json,
-        "AT BY ACTION TENANT DETAILS",
-        lambda entry: (entry.at, entry.by, entry.action, entry.tenant, inline(entry.details)),
-    )
+    entries = list(islice(Client().audit(tenant=tenant, action=action), limit))
+    rows = ((entry.at, entry.by, entry.action, entry.tenant, inline(entry.details)) for entry in entries)
+    say_table(entries, as_json, "AT BY ACTION TENANT DETAILS", rows)
 
 
 def confirm_erasing(yes: bool, what: str) -> None:
