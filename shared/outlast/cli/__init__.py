@@ -4,21 +4,7 @@ import sys
 
 import typer
 
-from outlast.cli import (
-    agents,
-    approvals,
-    improving,
-    init,
-    keys,
-    kinds,
-    local,
-    memory,
-    meshes,
-    recall,
-    runs,
-    spend,
-    tenants,
-)
+from outlast.cli import agents, approvals, improving, keys, kinds, local, memory, meshes, runs, spend, tenants
 from outlast.cli.output import say
 from outlast.client.connection import ApiError
 from outlast.local.errors import LocalError
@@ -31,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(local.demo)
-app.command()(init.init)
+app.command()(local.init)
 app.command()(local.dev)
 app.command()(runs.run)
 app.add_typer(runs.app, name="runs")
@@ -48,7 +34,7 @@ app.command("kinds")(kinds.list_kinds)
 app.add_typer(kinds.profile, name="profile")
 app.add_typer(kinds.policy_commands("sampling"), name="sampling-policy")
 app.add_typer(kinds.policy_commands("refine"), name="refine-policy")
-app.command()(recall.recall)
+app.command()(local.recall)
 app.add_typer(keys.app, name="keys")
 app.command()(spend.usage)
 app.add_typer(spend.budgets, name="budgets")

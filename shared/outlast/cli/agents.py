@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from outlast.cli.common import AgentId, Limit, Yes, group
 from outlast.cli.following import follow
-from outlast.cli.groups import group
 from outlast.cli.output import AsJson, inline, json_object, say, say_one, say_table
 from outlast.cli.runs import Attachments, Context, Stream, content_of, say_messages, streams
-from outlast.cli.tenants import AgentId, Yes, confirm_erasing
+from outlast.cli.tenants import confirm_erasing
 from outlast.client import Client
 from outlast.wire.agents import AgentStatus, Receipt, Urgency
 
@@ -27,7 +27,7 @@ def list_agents(
     status: AgentStatus | None = None,
     tenant: str | None = None,
     wakes_before: Annotated[str | None, typer.Option(help="A time, or epoch milliseconds.")] = None,
-    limit: Annotated[int, typer.Option(min=1)] = 50,
+    limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List agents."""

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from outlast.cli.groups import group
+from outlast.cli.common import group
 from outlast.cli.output import AsJson, inline, json_object, say, say_one, say_table
 from outlast.client import Client
 from outlast.client.connection import ApiError

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from outlast.cli.common import Limit
 from outlast.cli.following import follow, result
 from outlast.cli.kinds import OverlayFile
 from outlast.cli.output import AsJson, inline, json_object, say, say_json
@@ -74,7 +75,7 @@ def evaluate(
     kind: Annotated[str | None, typer.Option(help="In place of ids: this kind's newest runs.")] = None,
     status: Status = "completed",
     tenant: str | None = None,
-    limit: Annotated[int, typer.Option(min=1)] = 20,
+    limit: Limit = 20,
     overlay: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A JSON file.")] = None,
     model: Annotated[str | None, typer.Option(help="A route.")] = None,
     scorer: ScorerId = None,

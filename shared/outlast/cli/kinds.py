@@ -13,9 +13,7 @@ from outlast.wire.kinds import Policy, Profile, VersionSummary
 OverlayFile = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The overlay, as JSON.")]
 Settings = Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="As in auto_adopt.parts='[\"skills\"]'.")]
 
-profile = typer.Typer(
-    help="List, compare, activate and roll back a kind's overlays.", no_args_is_help=True, rich_markup_mode=None
-)
+profile = typer.Typer(help="List, compare, activate and roll back a kind's overlays.", no_args_is_help=True)
 
 
 def list_kinds(as_json: AsJson = False) -> None:
@@ -88,7 +86,7 @@ def _say_active(moved: Profile, as_json: bool) -> None:
 
 
 def policy_commands(which: Which) -> typer.Typer:
-    app = typer.Typer(help=f"Show and change a kind's {which} policy.", no_args_is_help=True, rich_markup_mode=None)
+    app = typer.Typer(help=f"Show and change a kind's {which} policy.", no_args_is_help=True)
 
     def say_policy(found: Policy, as_json: bool) -> None:
         say_json(found if as_json else found.policy)

@@ -1,18 +1,29 @@
-"""`outlast dev` and `outlast demo`."""
+"""The commands that need no deployment: `outlast init`, `outlast dev`, `outlast demo` and `outlast recall`."""
 
 import os
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from pydantic import ValidationError
 
-from outlast.cli.output import say
+from outlast.cli.output import AsJson, say, say_table
 from outlast.local.errors import LocalError, require_local_extra
+from outlast.scaffold import write_project
+
+Model = Annotated[str | None, typer.Option(help="A Pydantic AI model name. The default is scripted.")]
+
+
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is missing.")]) -> None:
+    """Start a project: an agent, its test and a CDK app that deploys it."""
+    for path in write_project(folder):
+        say(f"Wrote {path}")
+    say(f"\n{folder / 'README.md'} has the commands to test, run and deploy it.")
 
 
 def dev(
@@ -53,14 +64,35 @@ def dev(
                 signal.pause()
 
 
-def demo(
-    model: Annotated[str | None, typer.Option(help="A Pydantic AI model name. The default is scripted.")] = None,
-) -> None:
+def demo(model: Model = None) -> None:
     """See a run survive a killed worker and wait for a person. Needs no account, key or Docker."""
     with _locally():
         from outlast.demo.story import tell
 
         tell(model, say)
+
+
+def recall(
+    fixture: Annotated[Path | None, typer.Argument(exists=True, dir_okay=False, help="JSON lines.")] = None,
+    model: Model = None,
+    window: Annotated[int, typer.Option(min=1, max=10_000, help="Messages that an agent keeps.")] = 6,
+    as_json: AsJson = False,
+) -> None:
+    """Measure which ways of remembering keep a fact. It runs on this machine."""
+    require_local_extra()
+    from pydantic_ai.exceptions import UserError
+    from pydantic_ai.models import infer_model
+
+    from outlast.recall import evaluation, offline
+
+    try:
+        items = evaluation.read_items((fixture or files("outlast.recall") / "items.jsonl").read_text("utf-8-sig"))
+        chosen = infer_model(model or offline.MODEL)
+    except (UnicodeDecodeError, UserError, ImportError) as error:
+        raise LocalError(str(error)) from None
+    results = list(evaluation.evaluate(items, chosen, window))
+    rows = ((r.config, r.item, r.result, r.tokens, r.answer) for r in results)
+    say_table(results, as_json, "CONFIG ITEM RESULT TOKENS ANSWER", rows)
 
 
 @contextmanager

@@ -4,14 +4,15 @@ from typing import Annotated
 
 import typer
 
+from outlast.cli.common import Yes
 from outlast.cli.following import follow
 from outlast.cli.output import AsJson, inline, say_one, say_table
-from outlast.cli.tenants import Yes, confirm_erasing
+from outlast.cli.tenants import confirm_erasing
 from outlast.client import Client
 
 Scope = Annotated[str, typer.Argument(help="A named agent's is agent:KIND/NAME.")]
 
-app = typer.Typer(help="Read, forget and consolidate memory.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Read, forget and consolidate memory.", no_args_is_help=True)
 
 
 @app.command()

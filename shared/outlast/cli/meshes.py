@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from outlast.cli.groups import group
+from outlast.cli.common import group
 from outlast.cli.output import AsJson, say_one, say_table
 from outlast.cli.spend import Usd, caps
 from outlast.client import Client

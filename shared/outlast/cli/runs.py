@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
+from outlast.cli.common import Limit, group
 from outlast.cli.following import follow, result
-from outlast.cli.groups import group
 from outlast.cli.output import AsJson, inline, json_object, say, say_json, say_one, say_table
 from outlast.cli.spend import Usd, dollars, micros
 from outlast.client import Client
@@ -76,7 +76,7 @@ def list_runs(
     tenant: str | None = None,
     thread: str | None = None,
     purpose: Annotated[str | None, typer.Option(help="`agent` for ordinary runs.")] = None,
-    limit: Annotated[int, typer.Option(min=1)] = 20,
+    limit: Limit = 20,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from outlast.cli.groups import group
+from outlast.cli.common import group
 from outlast.cli.output import AsJson, say_one, say_table
 from outlast.client import Client
 from outlast.client.administration import LedgerFilters

@@ -5,19 +5,17 @@ from typing import Annotated, Any
 
 import typer
 
-from outlast.cli.groups import group
+from outlast.cli.common import AgentId, Limit, Yes, group
 from outlast.cli.output import AsJson, inline, say_one, say_table
 from outlast.cli.spend import Tenant
 from outlast.client import Client
 from outlast.text import visible
 from outlast.wire import Erasure
 
-AgentId = Annotated[str, typer.Argument(metavar="KIND/NAME")]
 Number = Annotated[str | None, typer.Option(metavar="N|none")]
-Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 
 limits = group("List and set each tenant's open runs, start rate and retention.")
-erase = typer.Typer(help="Erase a run, an agent or a tenant, for good.", no_args_is_help=True, rich_markup_mode=None)
+erase = typer.Typer(help="Erase a run, an agent or a tenant, for good.", no_args_is_help=True)
 
 
 @limits.command("list")
@@ -83,12 +81,7 @@ def report(erasure_id: str, as_json: AsJson = False) -> None:
     say_report(Client().erasure(erasure_id), as_json)
 
 
-def audit(
-    tenant: str | None = None,
-    action: str | None = None,
-    limit: Annotated[int, typer.Option(min=1)] = 50,
-    as_json: AsJson = False,
-) -> None:
+def audit(tenant: str | None = None, action: str | None = None, limit: Limit = 50, as_json: AsJson = False) -> None:
     """Show who decided, changed and erased what, newest first."""
     entries = list(islice(Client().audit(tenant=tenant, action=action), limit))
     rows = ((entry.at, entry.by, entry.action, entry.tenant, inline(entry.details)) for entry in entries)
