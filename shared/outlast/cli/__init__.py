@@ -5,7 +5,7 @@ import sys
 import typer
 
 from outlast.cli import agents, approvals, improving, keys, kinds, local, memory, meshes, runs, spend, tenants
-from outlast.cli.output import say
+from outlast.cli.output import echo
 from outlast.client.connection import ApiError
 from outlast.local.errors import LocalError
 
@@ -54,6 +54,6 @@ def main() -> None:
         app(prog_name="outlast")
     except (ApiError, LocalError) as error:
         cause = " ".join(str(error).split())  # Postgres's errors come in several lines
-        say(f"Error: {cause}{_HINTS.get(getattr(error, 'code', ''), '')}", err=True)
+        echo(f"Error: {cause}{_HINTS.get(getattr(error, 'code', ''), '')}", err=True)
         # To a CI that `eval` gates, 1 would mean a regression.
         sys.exit(improving.EXIT_NOT_EVALUATED if sys.argv[1:2] == ["eval"] else 1)

@@ -9,8 +9,8 @@ import typer
 
 from outlast.cli.common import AgentId, Limit, Yes, group
 from outlast.cli.following import follow
-from outlast.cli.output import AsJson, inline, json_object, say, say_one, say_table
-from outlast.cli.runs import Attachments, Context, Stream, content_of, say_messages, streams
+from outlast.cli.output import AsJson, echo, echo_result, echo_table, inline, json_object
+from outlast.cli.runs import Attachments, Context, Stream, content_of, echo_messages, use_stream
 from outlast.cli.tenants import confirm_erasing
 from outlast.client import Client
 from outlast.wire.agents import AgentStatus, Receipt, Urgency
@@ -39,7 +39,7 @@ def list_agents(
         (a.agent_id, a.tenant, a.status, a.held, a.tokens_used, a.last_active_at, a.next_wake_at, a.wake_reason)
         for a in agents
     )
-    say_table(agents, as_json, "AGENT TENANT STATUS HELD TOKENS ACTIVE WAKES FOR", rows)
+    echo_table(agents, as_json, "AGENT TENANT STATUS HELD TOKENS ACTIVE WAKES FOR", rows)
 
 
 @app.command()
@@ -47,20 +47,20 @@ def show(agent_id: AgentId, tenant: str | None = None, as_json: AsJson = False) 
     """Show an agent's state."""
     agent = Client().agent(agent_id, tenant=tenant)
     fields = agent.model_dump(mode="json", exclude_none=True)
-    say_one(agent, as_json, "\n".join(f"{name}: {inline(value)}" for name, value in fields.items()))
+    echo_result(agent, as_json, "\n".join(f"{name}: {inline(value)}" for name, value in fields.items()))
 
 
 @app.command()
 def messages(agent_id: AgentId, tenant: str | None = None, as_json: AsJson = False) -> None:
     """Show the conversation that an agent's next op will start from."""
-    say_messages(Client().agent_messages(agent_id, tenant=tenant), as_json)
+    echo_messages(Client().agent_messages(agent_id, tenant=tenant), as_json)
 
 
 @app.command()
 def inbox(agent_id: AgentId, tenant: str | None = None, as_json: AsJson = False) -> None:
     """List the message in flight, and those that are held."""
     found = list(Client().inbox(agent_id, tenant=tenant))
-    say_table(found, as_json, "ID RUN INPUT", ((m.id, m.run_id, inline(m.input)[:200]) for m in found))
+    echo_table(found, as_json, "ID RUN INPUT", ((m.id, m.run_id, inline(m.input)[:200]) for m in found))
 
 
 @app.command()
@@ -76,13 +76,13 @@ def send(
     as_json: AsJson = False,
 ) -> None:
     """Send an agent a message. The first makes the agent."""
-    client, live = Client(), wait and streams(None, as_json)
+    client, live = Client(), wait and use_stream(None, as_json)
     settings = {"tenant": tenant, "context": context and json_object(context), "stream": live}
     receipt = client.send(agent_id, content_of(input, attach), id=id, urgency=urgency, **settings)
     if wait:
         _follow(client, receipt, tenant, as_json)
     else:
-        say_one(receipt, as_json, f"Sent as {receipt.id}.")
+        echo_result(receipt, as_json, f"Sent as {receipt.id}.")
 
 
 @app.command()
@@ -91,14 +91,13 @@ def chat(agent_id: AgentId, tenant: str | None = None, stream: Stream = None) ->
     client = Client()
     for line in iter(_read_line, ""):
         if text := line.strip():
+            receipt = client.send(agent_id, text, tenant=tenant, stream=use_stream(stream, as_json=False))
             with suppress(typer.Exit):
-                _follow(
-                    client, client.send(agent_id, text, tenant=tenant, stream=streams(stream, False)), tenant, False
-                )
+                _follow(client, receipt, tenant, as_json=False)
 
 
 def _read_line() -> str:
-    typer.echo("> " * sys.stdin.isatty(), nl=False, err=True)
+    typer.echo("> " if sys.stdin.isatty() else "", nl=False, err=True)
     return str(sys.stdin.readline())
 
 
@@ -107,7 +106,7 @@ def _follow(client: Client, receipt: Receipt, tenant: str | None, as_json: bool)
         return client.receipt(receipt.agent_id, receipt.id, tenant=tenant).run_id
 
     if not receipt.run_id:
-        say("The agent is busy or paused, so the message is held.", err=True)
+        echo("The agent is busy or paused, so the message is held.", err=True)
         client.wait_for_agent(receipt.agent_id, run_id, tenant=tenant)
     follow(client, client.get(receipt.run_id or run_id() or ""), as_json)
 
@@ -115,13 +114,13 @@ def _follow(client: Client, receipt: Receipt, tenant: str | None, as_json: bool)
 @app.command()
 def pause(agent_id: AgentId, reason: str | None = None, tenant: str | None = None, as_json: AsJson = False) -> None:
     """Hold an agent's messages and wakes. An op in flight goes on."""
-    say_one(Client().control(agent_id, "pause", reason=reason, tenant=tenant), as_json, "Paused.")
+    echo_result(Client().control(agent_id, "pause", reason=reason, tenant=tenant), as_json, "Paused.")
 
 
 @app.command()
 def resume(agent_id: AgentId, tenant: str | None = None, as_json: AsJson = False) -> None:
     """Let a paused agent go on."""
-    say_one(Client().control(agent_id, "resume", tenant=tenant), as_json, "Resumed.")
+    echo_result(Client().control(agent_id, "resume", tenant=tenant), as_json, "Resumed.")
 
 
 @app.command()
@@ -135,7 +134,7 @@ def reset(
     """Clear one part of an agent."""
     confirm_erasing(yes, f"the {part} of {agent_id}")
     action: Any = "clear_transcript" if part == "transcript" else f"reset_{part}"
-    say_one(Client().control(agent_id, action, tenant=tenant), as_json, "Cleared.")
+    echo_result(Client().control(agent_id, action, tenant=tenant), as_json, "Cleared.")
 
 
 @app.command()
@@ -147,7 +146,7 @@ def heartbeat(
 ) -> None:
     """Set an agent's heartbeat."""
     wanted: Any = setting if setting in ("profile", "off") else json_object(setting)
-    say_one(Client().control(agent_id, "set_heartbeat", heartbeat=wanted, tenant=tenant), as_json, "Set.")
+    echo_result(Client().control(agent_id, "set_heartbeat", heartbeat=wanted, tenant=tenant), as_json, "Set.")
 
 
 @schedules.command("list")
@@ -155,7 +154,7 @@ def list_schedules(tenant: str | None = None, as_json: AsJson = False) -> None:
     """List the deployed schedules."""
     found = list(Client().schedules(tenant=tenant))
     rows = ((s.name, s.kind, s.tenant, s.next_tick_at, s.run_id) for s in found)
-    say_table(found, as_json, "NAME KIND TENANT NEXT RUNNING", rows)
+    echo_table(found, as_json, "NAME KIND TENANT NEXT RUNNING", rows)
 
 
 @schedules.command()

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from outlast.cli.common import group
-from outlast.cli.output import AsJson, inline, json_object, say, say_one, say_table
+from outlast.cli.output import AsJson, echo, echo_result, echo_table, inline, json_object
 from outlast.client import Client
 from outlast.client.connection import ApiError
 from outlast.wire import Approval, Decided
@@ -20,14 +20,15 @@ def list_approvals(run_id: str | None = None, tenant: str | None = None, as_json
     """List open approvals."""
     approvals = list(Client().approvals(run_id=run_id, tenant=tenant))
     rows = ((a.run_id, a.signal, a.deadline, a.tool, inline(a.arguments)) for a in approvals)
-    say_table(approvals, as_json, "RUN SIGNAL DEADLINE TOOL ARGUMENTS", rows)
+    echo_table(approvals, as_json, "RUN SIGNAL DEADLINE TOOL ARGUMENTS", rows)
 
 
 @app.command()
 def approve(run_id: str, signal: Signal = None, as_json: AsJson = False) -> None:
     """Let a call run as asked."""
-    Client().approve(*(where := _wait(run_id, signal)))
-    _confirm(*where, "approve", as_json)
+    run_id, signal = _find_approval(run_id, signal)
+    Client().approve(run_id, signal)
+    _confirm(run_id, signal, "approve", as_json)
 
 
 @app.command()
@@ -38,18 +39,20 @@ def edit(
     as_json: AsJson = False,
 ) -> None:
     """Let a call run with other arguments."""
-    Client().edit(*(where := _wait(run_id, signal)), json_object(arguments))
-    _confirm(*where, "edit", as_json)
+    run_id, signal = _find_approval(run_id, signal)
+    Client().edit(run_id, signal, json_object(arguments))
+    _confirm(run_id, signal, "edit", as_json)
 
 
 @app.command()
 def reject(run_id: str, signal: Signal = None, reason: str = "", as_json: AsJson = False) -> None:
     """Refuse a call. The model reads the reason."""
-    Client().reject(*(where := _wait(run_id, signal)), reason)
-    _confirm(*where, "reject", as_json)
+    run_id, signal = _find_approval(run_id, signal)
+    Client().reject(run_id, signal, reason)
+    _confirm(run_id, signal, "reject", as_json)
 
 
-def _wait(run_id: str, signal: str | None) -> tuple[str, str]:
+def _find_approval(run_id: str, signal: str | None) -> tuple[str, str]:
     """With no signal, the only one in the run's tree."""
     found = [(run_id, signal)] if signal else [(each.run_id, each.signal) for each in Client().get(run_id).approvals]
     if len(found) != 1:
@@ -59,32 +62,32 @@ def _wait(run_id: str, signal: str | None) -> tuple[str, str]:
 
 
 def _confirm(run_id: str, signal: str, decision: str, as_json: bool) -> None:
-    say_one(Decided(run_id=run_id, signal=signal, decision=decision), as_json, f"Recorded: {decision} {signal}")
+    echo_result(Decided(run_id=run_id, signal=signal, decision=decision), as_json, f"Recorded: {decision} {signal}")
 
 
-def ask_about(client: Client, approval: Approval) -> bool:
+def prompt_for_decision(client: Client, approval: Approval) -> bool:
     """Ask until the wait is closed. False when there is nobody to ask."""
-    where = (approval.run_id, approval.signal)
-    say(f"Approval needed: {approval.tool} {inline(approval.arguments)}", err=True)
+    run_id, signal = approval.run_id, approval.signal
+    echo(f"Approval needed: {approval.tool} {inline(approval.arguments)}", err=True)
     while True:
         try:
             match typer.prompt("[a]pprove, [e]dit or [r]eject", err=True).strip().lower():
                 case "a" | "approve" | "y" | "yes":
-                    client.approve(*where)
+                    client.approve(run_id, signal)
                 case "e" | "edit":
-                    client.edit(*where, json_object(typer.prompt("Arguments, as JSON", err=True)))
+                    client.edit(run_id, signal, json_object(typer.prompt("Arguments, as JSON", err=True)))
                 case "r" | "reject" | "n" | "no":
-                    client.reject(*where, typer.prompt("Reason", default="", show_default=False, err=True))
+                    client.reject(run_id, signal, typer.prompt("Reason", default="", show_default=False, err=True))
                 case _:
                     continue
             return True
         except typer.Abort:
-            say(err=True)
+            echo(err=True)
             return False
         except (typer.BadParameter, ApiError) as error:
             status = error.status if isinstance(error, ApiError) else 422
             if status not in (409, 422):
                 raise
-            say(str(error), err=True)
+            echo(str(error), err=True)
             if status == 409:
                 return True

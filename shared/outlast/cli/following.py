@@ -2,8 +2,8 @@
 
 import typer
 
-from outlast.cli.approvals import ask_about
-from outlast.cli.output import say, say_one
+from outlast.cli.approvals import prompt_for_decision
+from outlast.cli.output import echo, echo_result
 from outlast.client import Client
 from outlast.text import as_text, visible
 from outlast.wire import Event, Run, RunNotCompleted
@@ -11,7 +11,7 @@ from outlast.wire import Event, Run, RunNotCompleted
 EXIT_NOT_COMPLETED, EXIT_SUSPENDED = 1, 3
 
 
-class _Screen:
+class _EventPrinter:
     def __init__(self) -> None:
         self.live = ""  # the text of the latest attempt at a turn, as far as it has been shown
         self._mid_line = False
@@ -19,37 +19,37 @@ class _Screen:
     def show(self, event: Event) -> None:
         fields = event.model_extra or {}
         if event.type == "delta":
-            self._type(fields["text"])
+            self._echo_live(fields["text"])
             return
         if event.type == "turn_completed" and self._mid_line:  # previews end with their turn, read or not
-            self._type(fields.get("text", "").removeprefix(self.live))
+            self._echo_live(fields.get("text", "").removeprefix(self.live))
         if self._mid_line and event.type != "steered":
-            say("" if event.type == "turn_completed" else " [abandoned]")
+            echo("" if event.type == "turn_completed" else " [abandoned]")
             self._mid_line = False
         if event.type == "start":
             self.live = ""
         elif progress := _progress(event):
-            say(f"  {progress}", err=True)
+            echo(f"  {progress}", err=True)
 
-    def _type(self, text: str) -> None:
+    def _echo_live(self, text: str) -> None:
         typer.echo(visible(text), nl=False)
         self.live, self._mid_line = self.live + text, True
 
 
 def follow(client: Client, run: Run, as_json: bool) -> None:
-    say(f"Started {run.run_id} on {run.thread_id}", err=True)
-    screen, cursor = _Screen(), None
+    echo(f"Started {run.run_id} on {run.thread_id}", err=True)
+    printer, cursor = _EventPrinter(), None
     while not run.ended_at:
         for event in client.stream(run.run_id, cursor):
-            screen.show(event)
+            printer.show(event)
             cursor = event.cursor
         run = client.get(run.run_id)
-        if run.status == "suspended" and not (run.approvals and ask_about(client, run.approvals[0])):
+        if run.status == "suspended" and not (run.approvals and prompt_for_decision(client, run.approvals[0])):
             command = "Decide with `outlast approvals`" if run.approvals else "Answer with `outlast runs answer`"
-            say(f"The run is waiting. {command}.", err=True)
+            echo(f"The run is waiting. {command}.", err=True)
             break
-    if as_json or result(run) != screen.live or not screen.live:
-        say_one(run, as_json, result(run))
+    if as_json or result(run) != printer.live or not printer.live:
+        echo_result(run, as_json, result(run))
     if run.status != "completed":
         raise typer.Exit(EXIT_NOT_COMPLETED if run.ended_at else EXIT_SUSPENDED)
 

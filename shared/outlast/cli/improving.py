@@ -9,13 +9,14 @@ import typer
 from outlast.cli.common import Limit
 from outlast.cli.following import follow, result
 from outlast.cli.kinds import OverlayFile
-from outlast.cli.output import AsJson, inline, json_object, say, say_json
+from outlast.cli.output import AsJson, echo, echo_result, inline, json_object
 from outlast.cli.spend import Usd, dollars, micros
 from outlast.client import Client
 from outlast.client.connection import ApiError
 from outlast.wire import Status
 
-EXIT_REGRESSION, EXIT_NOT_EVALUATED, AT_ONCE = 1, 2, 8
+EXIT_REGRESSION, EXIT_NOT_EVALUATED = 1, 2
+BATCH_SIZE = 8
 
 ScorerId = Annotated[str | None, typer.Option("--scorer", help="A scorer's id.")]
 JudgeModel = Annotated[str | None, typer.Option(help="The route that the scorer may call.")]
@@ -23,11 +24,9 @@ Target = Annotated[str | None, typer.Option(help="What the scorer compares with.
 
 
 def _scorer(id: str | None, model: str | None, target: str | None) -> dict[str, Any] | None:
-    return (
-        {"id": id, "model": model, "target": json_object(target) if target and id == "json_schema" else target}
-        if id
-        else None
-    )
+    if not id:
+        return None
+    return {"id": id, "model": model, "target": json_object(target) if target and id == "json_schema" else target}
 
 
 def sample(
@@ -93,12 +92,14 @@ def evaluate(
     candidate = {"overlay": overlay and json_object(overlay.read_bytes()), "model": model}
     scoring = _scorer(scorer, judge_model, target)
     rows: list[dict[str, Any]] = []
-    for batch in (sources[start : start + AT_ONCE] for start in range(0, len(sources), AT_ONCE)):
+    for batch in (sources[start : start + BATCH_SIZE] for start in range(0, len(sources), BATCH_SIZE)):
         for source, started in [(id, _start(client, id, candidate, scoring)) for id in batch]:
-            rows.append(row := {"run_id": source, **_finish(client, started)})
-            say(f"[{len(rows)}/{len(sources)}] {source}: {row['result']}" + _details(row) * (not as_json), err=as_json)
+            row = {"run_id": source, **_finish(client, started)}
+            rows.append(row)
+            details = "" if as_json else _details(row)
+            echo(f"[{len(rows)}/{len(sources)}] {source}: {row['result']}" + details, err=as_json)
     results = [row["result"] for row in rows]
-    say_json(rows) if as_json else say(f"{results.count('regression')} regressions in {len(rows)} runs.")
+    echo_result(rows, as_json, f"{results.count('regression')} regressions in {len(rows)} runs.")
     if "regression" in results or "error" in results or not rows:
         raise typer.Exit(EXIT_REGRESSION if "regression" in results else EXIT_NOT_EVALUATED)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from outlast.cli.common import group
-from outlast.cli.output import AsJson, say, say_one, say_table
+from outlast.cli.output import AsJson, echo, echo_result, echo_table
 from outlast.client import Client
 from outlast.wire import Role
 
@@ -17,7 +17,7 @@ def list_keys(as_json: AsJson = False) -> None:
     """List keys."""
     keys = list(Client().keys())
     rows = ((key.id, key.role, key.tenant, key.created_at, key.revoked_at, key.name) for key in keys)
-    say_table(keys, as_json, "ID ROLE TENANT CREATED REVOKED NAME", rows)
+    echo_table(keys, as_json, "ID ROLE TENANT CREATED REVOKED NAME", rows)
 
 
 @app.command()
@@ -29,11 +29,11 @@ def create(
 ) -> None:
     """Make a key and print it, this once."""
     key = Client().create_key(role, name=name, tenant=tenant)
-    say(f"Made {key.id}. The key is shown only now.", err=True)
-    say_one(key, as_json, key.key)
+    echo(f"Made {key.id}. The key is shown only now.", err=True)
+    echo_result(key, as_json, key.key)
 
 
 @app.command()
 def revoke(key_id: str, as_json: AsJson = False) -> None:
     """Revoke a key at once."""
-    say_one(Client().revoke_key(key_id), as_json, f"Revoked {key_id}.")
+    echo_result(Client().revoke_key(key_id), as_json, f"Revoked {key_id}.")

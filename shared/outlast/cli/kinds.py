@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from outlast.cli.output import AsJson, inline, json_object, json_value, say_json, say_one, say_table
+from outlast.cli.output import AsJson, echo_json, echo_result, echo_table, inline, json_object, json_value
 from outlast.client import Client
 from outlast.client.improving import Which
 from outlast.wire.kinds import Policy, Profile, VersionSummary
@@ -19,14 +19,14 @@ profile = typer.Typer(help="List, compare, activate and roll back a kind's overl
 def list_kinds(as_json: AsJson = False) -> None:
     """List the kinds of agent that are deployed."""
     kinds = Client().kinds()
-    say_one(kinds, as_json, "\n".join(kinds))
+    echo_result(kinds, as_json, "\n".join(kinds))
 
 
 @profile.command("list")
 def list_versions(kind: str, as_json: AsJson = False) -> None:
     """List a kind's overlays."""
     versions = list(Client().versions(kind))
-    say_table(versions, as_json, "VERSION STATE AT AUTHOR", ((v.version, _state(v), v.at, v.author) for v in versions))
+    echo_table(versions, as_json, "VERSION STATE AT AUTHOR", ((v.version, _state(v), v.at, v.author) for v in versions))
 
 
 def _state(version: VersionSummary) -> str | None:
@@ -38,14 +38,14 @@ def _state(version: VersionSummary) -> str | None:
 def show(kind: str, version: str, as_json: AsJson = False) -> None:
     """Show an overlay."""
     found = Client().version(kind, version)
-    say_json(found if as_json else found.overlay)
+    echo_json(found if as_json else found.overlay)
 
 
 @profile.command()
 def store(kind: str, file: OverlayFile, as_json: AsJson = False) -> None:
     """Store an overlay, inactive."""
     stored = Client().store_overlay(kind, json_object(file.read_bytes()))
-    say_one(stored, as_json, f"Stored as {stored.version}.")
+    echo_result(stored, as_json, f"Stored as {stored.version}.")
 
 
 @profile.command()
@@ -53,7 +53,7 @@ def diff(kind: str, before: str, after: str, as_json: AsJson = False) -> None:
     """Show the parts that differ. `none` is the bare profile."""
     found = Client().diff_versions(kind, _version(before), _version(after))
     lines = [f"{part}\n- {inline(change['from'])}\n+ {inline(change['to'])}" for part, change in found.changes.items()]
-    say_one(found, as_json, "\n".join(lines) or "They are the same.")
+    echo_result(found, as_json, "\n".join(lines) or "They are the same.")
 
 
 @profile.command()
@@ -65,51 +65,49 @@ def activate(
 ) -> None:
     """Make a version the active one."""
     client = Client()
-    _say_active(
-        client.activate(kind, version, expected_active=_version(expected) if expected else client.profile(kind).active),
-        as_json,
-    )
+    active = _version(expected) if expected else client.profile(kind).active
+    _echo_active(client.activate(kind, version, expected_active=active), as_json)
 
 
 @profile.command()
 def rollback(kind: str, as_json: AsJson = False) -> None:
     """Go back to what was active before."""
-    _say_active(Client().rollback(kind), as_json)
+    _echo_active(Client().rollback(kind), as_json)
 
 
 def _version(name: str) -> str | None:
     return None if name == "none" else name
 
 
-def _say_active(moved: Profile, as_json: bool) -> None:
-    say_one(moved, as_json, f"Active: {moved.active or 'the bare profile'}.")
+def _echo_active(moved: Profile, as_json: bool) -> None:
+    echo_result(moved, as_json, f"Active: {moved.active or 'the bare profile'}.")
 
 
 def policy_commands(which: Which) -> typer.Typer:
     app = typer.Typer(help=f"Show and change a kind's {which} policy.", no_args_is_help=True)
 
-    def say_policy(found: Policy, as_json: bool) -> None:
-        say_json(found if as_json else found.policy)
+    def echo_policy(found: Policy, as_json: bool) -> None:
+        echo_json(found if as_json else found.policy)
 
     @app.command()
     def show(kind: str, as_json: AsJson = False) -> None:
         """Show the policy."""
-        say_policy(Client().policy(kind, which), as_json)
+        echo_policy(Client().policy(kind, which), as_json)
 
     @app.command("set", help="Replace the whole policy." if which == "sampling" else "Change the keys that are given.")
     def set_policy(kind: str, settings: Settings, as_json: AsJson = False) -> None:
-        say_policy(Client().set_policy(kind, which, **_nested(settings)), as_json)
+        echo_policy(Client().set_policy(kind, which, **_nested(settings)), as_json)
 
     @app.command()
     def reset(kind: str, as_json: AsJson = False) -> None:
         """Go back to the defaults."""
-        say_policy(Client().reset_policy(kind, which), as_json)
+        echo_policy(Client().reset_policy(kind, which), as_json)
 
     @app.command()
     def history(kind: str, as_json: AsJson = False) -> None:
         """Show who changed what, newest first."""
         entries = Client().policy(kind, which).history
-        say_table(entries, as_json, "AT BY CHANGES", ((e.at, e.by, inline(e.details["changes"])) for e in entries))
+        echo_table(entries, as_json, "AT BY CHANGES", ((e.at, e.by, inline(e.details["changes"])) for e in entries))
 
     return app
 

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from outlast.cli.output import AsJson, say, say_table
+from outlast.cli.output import AsJson, echo, echo_table
 from outlast.local.errors import LocalError, require_local_extra
 from outlast.scaffold import write_project
 
@@ -22,8 +22,8 @@ Model = Annotated[str | None, typer.Option(help="A Pydantic AI model name. The d
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is missing.")]) -> None:
     """Start a project: an agent, its test and a CDK app that deploys it."""
     for path in write_project(folder):
-        say(f"Wrote {path}")
-    say(f"\n{folder / 'README.md'} has the commands to test, run and deploy it.")
+        echo(f"Wrote {path}")
+    echo(f"\n{folder / 'README.md'} has the commands to test, run and deploy it.")
 
 
 def dev(
@@ -42,7 +42,7 @@ def dev(
     sys.path.insert(0, str(Path.cwd()))
     environment = {"OUTLAST_CHAIN": str(chain), "OUTLAST_WEBHOOK_URL": webhook_url or ""}
     given_key = os.environ.get("OUTLAST_API_KEY", "").strip()
-    with _locally():
+    with _running_locally():
         from outlast.local.stack import running_stack
 
         with running_stack(
@@ -54,22 +54,22 @@ def dev(
             endpoint_url=endpoint_url,
             environment=environment,
         ) as stack:
-            say(f"Outlast is running {app}, with its console at {stack.url}/console")
-            say("Ctrl-C stops it. In another terminal:\n")
-            say(f"  export OUTLAST_URL={stack.url}")
+            echo(f"Outlast is running {app}, with its console at {stack.url}/console")
+            echo("Ctrl-C stops it. In another terminal:\n")
+            echo(f"  export OUTLAST_URL={stack.url}")
             if not given_key:
-                say(f"  export OUTLAST_API_KEY={stack.api_key}")
-            say()
+                echo(f"  export OUTLAST_API_KEY={stack.api_key}")
+            echo()
             while True:
                 signal.pause()
 
 
 def demo(model: Model = None) -> None:
     """See a run survive a killed worker and wait for a person. Needs no account, key or Docker."""
-    with _locally():
-        from outlast.demo.story import tell
+    with _running_locally():
+        from outlast.demo.story import run_demo
 
-        tell(model, say)
+        run_demo(model, echo)
 
 
 def recall(
@@ -92,27 +92,27 @@ def recall(
         raise LocalError(str(error)) from None
     results = list(evaluation.evaluate(items, chosen, window))
     rows = ((r.config, r.item, r.result, r.tokens, r.answer) for r in results)
-    say_table(results, as_json, "CONFIG ITEM RESULT TOKENS ANSWER", rows)
+    echo_table(results, as_json, "CONFIG ITEM RESULT TOKENS ANSWER", rows)
 
 
 @contextmanager
-def _locally() -> Iterator[None]:
+def _running_locally() -> Iterator[None]:
     require_local_extra()
     os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
     from outlast.loop.loading import BadApp
 
     def stop(*_: object) -> None:
-        for number in stoppers:
+        for number in stop_signals:
             signal.signal(number, signal.SIG_IGN)  # a second Ctrl-C must not cut the clean-up short
         raise KeyboardInterrupt
 
-    stoppers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    for number in stoppers:
+    stop_signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    for number in stop_signals:
         signal.signal(number, stop)
     try:
         yield
     except KeyboardInterrupt:
-        say("Stopped.", err=True)
+        echo("Stopped.", err=True)
     except BadApp as error:
         raise LocalError(str(error)) from None
     except ValidationError as error:

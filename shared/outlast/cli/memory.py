@@ -6,7 +6,7 @@ import typer
 
 from outlast.cli.common import Yes
 from outlast.cli.following import follow
-from outlast.cli.output import AsJson, inline, say_one, say_table
+from outlast.cli.output import AsJson, echo_result, echo_table, inline
 from outlast.cli.tenants import confirm_erasing
 from outlast.client import Client
 
@@ -20,7 +20,7 @@ def show(scope: Scope, tenant: str | None = None, as_json: AsJson = False) -> No
     """Show a scope's entries."""
     memory = Client().memory(scope, tenant=tenant)
     lines = [f"{block}: {inline(entry)}" for block, entries in memory.blocks.items() for entry in entries]
-    say_one(memory, as_json, "\n".join(lines) or "It is empty.")
+    echo_result(memory, as_json, "\n".join(lines) or "It is empty.")
 
 
 @app.command()
@@ -28,7 +28,7 @@ def episodes(scope: Scope, tenant: str | None = None, as_json: AsJson = False) -
     """List a scope's episodes."""
     found = list(Client().episodes(scope, tenant=tenant))
     rows = ((episode.at, "yes" if episode.consolidated else "no", episode.text) for episode in found)
-    say_table(found, as_json, "AT CONSOLIDATED TEXT", rows)
+    echo_table(found, as_json, "AT CONSOLIDATED TEXT", rows)
 
 
 @app.command()
@@ -37,7 +37,7 @@ def forget(scope: Scope, tenant: str | None = None, yes: Yes = False, as_json: A
     confirm_erasing(yes, f"the memory {scope}")
     client = Client()
     client.forget(scope, tenant=tenant)
-    say_one(client.memory(scope, tenant=tenant), as_json, "Forgotten.")
+    echo_result(client.memory(scope, tenant=tenant), as_json, "Forgotten.")
 
 
 @app.command()
@@ -52,4 +52,6 @@ def consolidate(
         follow(client, client.start_pass(agent_id, tenant=tenant), as_json)
     else:
         firing = client.consolidate(tenant=tenant)
-        say_one(firing, as_json, f"{firing.due} of {firing.listed} agents were due. Started {firing.started} passes.")
+        echo_result(
+            firing, as_json, f"{firing.due} of {firing.listed} agents were due. Started {firing.started} passes."
+        )

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from outlast.cli.common import group
-from outlast.cli.output import AsJson, say_one, say_table
+from outlast.cli.output import AsJson, echo_result, echo_table
 from outlast.cli.spend import Usd, caps
 from outlast.client import Client
 from outlast.wire.mesh import Mesh
@@ -17,7 +17,7 @@ app = group("List, budget and pause meshes of agents.")
 def list_meshes(as_json: AsJson = False) -> None:
     """List the deployed meshes."""
     meshes = list(Client().meshes())
-    say_table(meshes, as_json, "MESH KINDS PER TOKENS SPENT USD-MICROS SPENT", map(_row, meshes))
+    echo_table(meshes, as_json, "MESH KINDS PER TOKENS SPENT USD-MICROS SPENT", map(_row, meshes))
 
 
 def _row(mesh: Mesh) -> list[object]:
@@ -35,24 +35,24 @@ def set_budget(
 ) -> None:
     """Set a mesh's budget, in place of any that it has."""
     period: Any = int(per) if per.isdecimal() else per
-    say_one(Client().set_mesh_budget(mesh, period, **caps(tokens, usd)), as_json, "Set.")
+    echo_result(Client().set_mesh_budget(mesh, period, **caps(tokens, usd)), as_json, "Set.")
 
 
 @app.command()
 def remove_budget(mesh: str, as_json: AsJson = False) -> None:
     """Remove a mesh's budget."""
-    say_one(Client().set_mesh_budget(mesh, "day"), as_json, "Removed.")
+    echo_result(Client().set_mesh_budget(mesh, "day"), as_json, "Removed.")
 
 
 @app.command()
 def pause(mesh: str, reason: str | None = None, tenant: str | None = None, as_json: AsJson = False) -> None:
     """Interrupt and pause every agent of a mesh."""
     change = Client().pause_mesh(mesh, reason, tenant=tenant)
-    say_one(change, as_json, f"Paused {change.agents} agents.")
+    echo_result(change, as_json, f"Paused {change.agents} agents.")
 
 
 @app.command()
 def resume(mesh: str, tenant: str | None = None, as_json: AsJson = False) -> None:
     """Resume every paused agent of a mesh."""
     change = Client().resume_mesh(mesh, tenant=tenant)
-    say_one(change, as_json, f"Resumed {change.agents} agents.")
+    echo_result(change, as_json, f"Resumed {change.agents} agents.")

@@ -14,27 +14,30 @@ from outlast.text import visible
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def say(text: str = "", *, err: bool = False) -> None:
+def echo(text: str = "", *, err: bool = False) -> None:
     typer.echo(visible(text), err=err)
 
 
-def say_json(value: object) -> None:
-    say(json.dumps(to_jsonable_python(value), indent=2, ensure_ascii=False))
+def echo_json(value: object) -> None:
+    echo(json.dumps(to_jsonable_python(value), indent=2, ensure_ascii=False))
 
 
-def say_one(value: object, as_json: bool, text: str) -> None:
-    say_json(value) if as_json else say(text)
+def echo_result(value: object, as_json: bool, text: str) -> None:
+    if as_json:
+        echo_json(value)
+    else:
+        echo(text)
 
 
-def say_table(items: Sequence[BaseModel], as_json: bool, headings: str, rows: Iterable[Sequence[object]]) -> None:
+def echo_table(items: Sequence[BaseModel], as_json: bool, headings: str, rows: Iterable[Sequence[object]]) -> None:
     """The items as JSON, or else their rows."""
     if as_json:
-        say_json(items)
+        echo_json(items)
         return
     table = [headings.split(), *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for cells in table:
-        say("  ".join(map(str.ljust, cells, widths)).rstrip())
+        echo("  ".join(map(str.ljust, cells, widths)).rstrip())
 
 
 def inline(value: object) -> str:

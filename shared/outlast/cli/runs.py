@@ -10,7 +10,7 @@ import typer
 
 from outlast.cli.common import Limit, group
 from outlast.cli.following import follow, result
-from outlast.cli.output import AsJson, inline, json_object, say, say_json, say_one, say_table
+from outlast.cli.output import AsJson, echo, echo_json, echo_result, echo_table, inline, json_object
 from outlast.cli.spend import Usd, dollars, micros
 from outlast.client import Client
 from outlast.text import as_text
@@ -48,14 +48,13 @@ def run(
     settings: dict[str, Any] = {"context": context and json_object(context), "read_only": read_only}
     settings |= {"state": state and json_object(state.read_bytes()), "memory_scope": memory_scope, "route": route}
     settings |= {"max_steps": max_steps, "budget_tokens": tokens, "budget_usd_micros": micros(usd)}
-    follow(
-        client,
-        client.start(kind, content, thread_id=thread, tenant=tenant, stream=streams(stream, as_json), **settings),
-        as_json,
+    started = client.start(
+        kind, content, thread_id=thread, tenant=tenant, stream=use_stream(stream, as_json), **settings
     )
+    follow(client, started, as_json)
 
 
-def streams(asked: bool | None, as_json: bool) -> bool:
+def use_stream(asked: bool | None, as_json: bool) -> bool:
     return not as_json and (sys.stdout.isatty() if asked is None else asked)
 
 
@@ -86,7 +85,7 @@ def list_runs(
         (r.run_id, r.kind, r.tenant, r.status, r.stop, r.usage.input_tokens + r.usage.output_tokens, r.created_at)
         for r in runs
     )
-    say_table(runs, as_json, "RUN KIND TENANT STATUS STOP TOKENS STARTED", rows)
+    echo_table(runs, as_json, "RUN KIND TENANT STATUS STOP TOKENS STARTED", rows)
 
 
 @app.command()
@@ -94,14 +93,14 @@ def show(run_id: str, as_json: AsJson = False) -> None:
     """Show a run's result, or what it waits for."""
     run = Client().get(run_id)
     waiting = [f"Waiting on {a.signal}: {a.tool} {inline(a.arguments)}" for a in (*run.approvals, *run.deferred)]
-    say_one(run, as_json, "\n".join([result(run), *waiting]))
+    echo_result(run, as_json, "\n".join([result(run), *waiting]))
 
 
 @app.command()
 def events(run_id: str, as_json: AsJson = False) -> None:
     """Show a run's history."""
     found = list(Client().events(run_id))
-    say_table(found, as_json, "# AT TYPE DETAILS", ((e.sequence, e.at, e.type, inline(e.model_extra)) for e in found))
+    echo_table(found, as_json, "# AT TYPE DETAILS", ((e.sequence, e.at, e.type, inline(e.model_extra)) for e in found))
 
 
 @app.command()
@@ -111,17 +110,17 @@ def messages(
     as_json: AsJson = False,
 ) -> None:
     """Show a run's conversation."""
-    say_messages(Client().messages(run_id, new=new), as_json)
+    echo_messages(Client().messages(run_id, new=new), as_json)
 
 
-def say_messages(messages: list[dict[str, Any]], as_json: bool) -> None:
+def echo_messages(messages: list[dict[str, Any]], as_json: bool) -> None:
     if as_json:
-        say_json(messages)
+        echo_json(messages)
         return
     for part in (part for message in messages for part in message["parts"]):
         body = part.get("content", part.get("args"))
         label = " ".join(filter(None, (part["part_kind"], part.get("tool_name"))))
-        say(f"[{label}] {as_text(body)}")
+        echo(f"[{label}] {as_text(body)}")
 
 
 @app.command()
@@ -139,7 +138,7 @@ def tree(run_id: str, as_json: AsJson = False) -> None:
         ("  " * (len(path(n)) - 1) + n.kind, n.run_id, n.status, n.stop, n.own_tokens, dollars(n.own_cost_usd_micros))
         for n in ordered
     )
-    say_table(ordered, as_json, "KIND RUN STATUS STOP TOKENS USD", rows)
+    echo_table(ordered, as_json, "KIND RUN STATUS STOP TOKENS USD", rows)
 
 
 @app.command()
@@ -147,9 +146,9 @@ def files(run_id: str, path: Annotated[str | None, typer.Argument()] = None, as_
     """List the files in a run's workspace, or write one out."""
     if path is None:
         found = list(Client().files(run_id))
-        say_table(found, as_json, "PATH BYTES", ((file.path, file.size) for file in found))
+        echo_table(found, as_json, "PATH BYTES", ((file.path, file.size) for file in found))
     elif sys.stdout.isatty():
-        say(Client().read_file(run_id, path).decode(errors="replace"))
+        echo(Client().read_file(run_id, path).decode(errors="replace"))
     else:
         sys.stdout.buffer.write(Client().read_file(run_id, path))
 
@@ -157,7 +156,7 @@ def files(run_id: str, path: Annotated[str | None, typer.Argument()] = None, as_
 @app.command()
 def export(run_id: str) -> None:
     """Print a run's conversation as JSON, for `outlast run --state`."""
-    say_json(Client().export_state(run_id))
+    echo_json(Client().export_state(run_id))
 
 
 @app.command()
@@ -166,7 +165,7 @@ def steer(
 ) -> None:
     """Add to what the user has said, before the run's next model call."""
     input_id = Client().steer(run_id, content_of(input, attach), input_id)
-    say_one(Steered(run_id=run_id, input_id=input_id), as_json, f"Recorded as {input_id}.")
+    echo_result(Steered(run_id=run_id, input_id=input_id), as_json, f"Recorded as {input_id}.")
 
 
 @app.command()
@@ -179,7 +178,7 @@ def answer(
 ) -> None:
     """Answer a client tool's call."""
     Client().answer(run_id, signal, text, error=text if error else None)
-    say_one(Decided(run_id=run_id, signal=signal, decision="error" if error else "result"), as_json, "Recorded.")
+    echo_result(Decided(run_id=run_id, signal=signal, decision="error" if error else "result"), as_json, "Recorded.")
 
 
 @app.command()
@@ -196,11 +195,11 @@ def fork(
     """Start a new thread from a copy of a run's conversation, and follow it."""
     client = Client()
     settings: dict[str, Any] = {"thread_id": thread, "route": route, "read_only": read_only}
-    follow(client, client.fork(run_id, input, turn=turn, stream=streams(stream, as_json), **settings), as_json)
+    follow(client, client.fork(run_id, input, turn=turn, stream=use_stream(stream, as_json), **settings), as_json)
 
 
 @app.command()
 def cancel(run_id: str, as_json: AsJson = False) -> None:
     """Cancel a run."""
     run = Client().cancel(run_id)
-    say_one(run, as_json, f"Run {run.run_id} is {run.status}.")
+    echo_result(run, as_json, f"Run {run.run_id} is {run.status}.")

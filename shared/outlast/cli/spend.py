@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from outlast.cli.common import group
-from outlast.cli.output import AsJson, say_one, say_table
+from outlast.cli.output import AsJson, echo_result, echo_table
 from outlast.client import Client
 from outlast.client.administration import LedgerFilters
 from outlast.wire import LedgerEntry, Period, UsageTotal
@@ -34,12 +34,12 @@ def usage(
     filters = LedgerFilters(tenant=tenant, kind=kind, model=model, run_id=run_id, since=since, until=until)
     if ledger:
         entries = list(Client().ledger(**filters))
-        say_table(entries, as_json, "AT RUN TENANT MODEL STATUS INPUT OUTPUT USD MS", map(_ledger_row, entries))
+        echo_table(entries, as_json, "AT RUN TENANT MODEL STATUS INPUT OUTPUT USD MS", map(_ledger_row, entries))
         return
     groups: list[Any] = [name.strip() for name in by.split(",") if name.strip()]
     totals = list(Client().usage(groups, **filters))
     headings = " ".join(groups).upper() + " REQUESTS INPUT OUTPUT USD UNPRICED ESTIMATED"
-    say_table(totals, as_json, headings, (_usage_row(total, groups) for total in totals))
+    echo_table(totals, as_json, headings, (_usage_row(total, groups) for total in totals))
 
 
 def _ledger_row(e: LedgerEntry) -> list[object]:
@@ -60,7 +60,7 @@ def list_budgets(tenant: str | None = None, as_json: AsJson = False) -> None:
         (b.tenant or "(each)", b.per, b.tokens, b.spent_tokens, dollars(b.cost_usd_micros), dollars(b.spent_usd_micros))
         for b in found
     )
-    say_table(found, as_json, "TENANT PER TOKENS SPENT USD SPENT", rows)
+    echo_table(found, as_json, "TENANT PER TOKENS SPENT USD SPENT", rows)
 
 
 @budgets.command("set")
@@ -68,13 +68,13 @@ def set_budget(
     per: Period, tenant: Tenant = None, tokens: int | None = None, usd: Usd = None, as_json: AsJson = False
 ) -> None:
     """Set a budget, in place of any for the same tenant and period."""
-    say_one(Client().set_budget(per, tenant=tenant, **caps(tokens, usd)), as_json, "Set.")
+    echo_result(Client().set_budget(per, tenant=tenant, **caps(tokens, usd)), as_json, "Set.")
 
 
 @budgets.command()
 def remove(per: Period, tenant: Tenant = None, as_json: AsJson = False) -> None:
     """Remove a budget."""
-    say_one(Client().set_budget(per, tenant=tenant), as_json, "Removed.")
+    echo_result(Client().set_budget(per, tenant=tenant), as_json, "Removed.")
 
 
 def caps(tokens: int | None, usd: float | None) -> dict[str, int | None]:

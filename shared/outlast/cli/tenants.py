@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from outlast.cli.common import AgentId, Limit, Yes, group
-from outlast.cli.output import AsJson, inline, say_one, say_table
+from outlast.cli.output import AsJson, echo_result, echo_table, inline
 from outlast.cli.spend import Tenant
 from outlast.client import Client
 from outlast.text import visible
@@ -23,7 +23,7 @@ def list_limits(tenant: str | None = None, as_json: AsJson = False) -> None:
     """List the defaults, and each tenant's own limits."""
     found = list(Client().limits(tenant))
     rows = ((row.tenant or "(each)", row.open_runs, row.starts_per_minute, row.retention_days) for row in found)
-    say_table(found, as_json, "TENANT OPEN-RUNS STARTS-PER-MINUTE RETENTION-DAYS", rows)
+    echo_table(found, as_json, "TENANT OPEN-RUNS STARTS-PER-MINUTE RETENTION-DAYS", rows)
 
 
 @limits.command("set")
@@ -40,7 +40,7 @@ def set_limits(
         changes: Any = {name: None if text == "none" else int(text) for name, text in given.items() if text is not None}
     except ValueError:
         raise typer.BadParameter("a limit is a whole number, or `none`") from None
-    say_one(Client().set_limits(tenant, **changes), as_json, "Set.")
+    echo_result(Client().set_limits(tenant, **changes), as_json, "Set.")
 
 
 @erase.command("run")
@@ -51,8 +51,8 @@ def erase_run(
     as_json: AsJson = False,
 ) -> None:
     """Erase a run, whether or not it has ended."""
-    confirm_erasing(yes, f"the run {run_id}" + " and its copies" * copies)
-    say_report(Client().erase_run(run_id, copies=copies), as_json)
+    confirm_erasing(yes, f"the run {run_id} and its copies" if copies else f"the run {run_id}")
+    echo_report(Client().erase_run(run_id, copies=copies), as_json)
 
 
 @erase.command("agent")
@@ -65,27 +65,27 @@ def erase_agent(
 ) -> None:
     """Halt an agent, and erase it with its runs, memory, episodes and workspace."""
     confirm_erasing(yes, f"the agent {agent_id}")
-    say_report(Client().erase_agent(agent_id, copies=copies, tenant=tenant), as_json)
+    echo_report(Client().erase_agent(agent_id, copies=copies, tenant=tenant), as_json)
 
 
 @erase.command("tenant")
 def erase_tenant(tenant: str, yes: Yes = False, as_json: AsJson = False) -> None:
     """Erase a tenant's runs, keys, budgets and limits."""
     confirm_erasing(yes, f"every run and key of {tenant}")
-    say_report(Client().erase_tenant(tenant), as_json)
+    echo_report(Client().erase_tenant(tenant), as_json)
 
 
 @erase.command()
 def report(erasure_id: str, as_json: AsJson = False) -> None:
     """Show how far an erasure has got."""
-    say_report(Client().erasure(erasure_id), as_json)
+    echo_report(Client().erasure(erasure_id), as_json)
 
 
 def audit(tenant: str | None = None, action: str | None = None, limit: Limit = 50, as_json: AsJson = False) -> None:
     """Show who decided, changed and erased what, newest first."""
     entries = list(islice(Client().audit(tenant=tenant, action=action), limit))
     rows = ((entry.at, entry.by, entry.action, entry.tenant, inline(entry.details)) for entry in entries)
-    say_table(entries, as_json, "AT BY ACTION TENANT DETAILS", rows)
+    echo_table(entries, as_json, "AT BY ACTION TENANT DETAILS", rows)
 
 
 def confirm_erasing(yes: bool, what: str) -> None:
@@ -93,8 +93,8 @@ def confirm_erasing(yes: bool, what: str) -> None:
         typer.confirm(visible(f"Erase {what}? It cannot be undone."), abort=True, err=True)
 
 
-def say_report(erasure: Erasure, as_json: bool) -> None:
+def echo_report(erasure: Erasure, as_json: bool) -> None:
     counts = {name: value for name, value in erasure if isinstance(value, int) and value}
     lines = [f"{erasure.id} is {erasure.status}.", *(f"  {name}: {count}" for name, count in counts.items())]
     lines += [f"{copy} holds a copy of the conversation, and was left." for copy in erasure.copies]
-    say_one(erasure, as_json, "\n".join(lines))
+    echo_result(erasure, as_json, "\n".join(lines))

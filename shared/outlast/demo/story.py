@@ -27,16 +27,16 @@ REQUEST = "My teapot, order A-1042, arrived broken. Please refund it."
 LEASE_SECONDS = 2
 
 
-def tell(model: str | None, say: Callable[[str], None]) -> None:
-    say(f"Model: {model}" if model else "Model: scripted, so no key is needed. Try a real one with --model.")
-    say("Starting Postgres, the queues, the API and a worker on this machine...\n")
+def run_demo(model: str | None, echo: Callable[[str], None]) -> None:
+    echo(f"Model: {model}" if model else "Model: scripted, so no key is needed. Try a real one with --model.")
+    echo("Starting Postgres, the queues, the API and a worker on this machine...\n")
     with ExitStack() as exits:
         folder = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="outlast-demo-")))
         folder.chmod(0o711)  # Postgres may be another user
         journal, secret = folder / "journal", "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
         journal.touch()
         killed = threading.Event()
-        webhook_url, deliveries = exits.enter_context(_receiver(secret, killed))
+        webhook_url, deliveries = exits.enter_context(_webhook_receiver(secret, killed))
         os.environ.update(OUTLAST_DEMO_JOURNAL=str(journal), OUTLAST_DEMO_MODEL=model or "")
         settings = {
             "OUTLAST_WEBHOOK_URL": webhook_url,
@@ -47,48 +47,48 @@ def tell(model: str | None, say: Callable[[str], None]) -> None:
             stack = exits.enter_context(running_stack("outlast.demo.app:harness", folder, environment=settings))
         except (UserError, ImportError) as error:
             raise LocalError(f"Cannot use the model {model!r}: {error}") from None
-        _play(stack, deliveries, killed, lambda: Counter(journal.read_text().split()), say)
+        _run_steps(stack, deliveries, killed, lambda: Counter(journal.read_text().split()), echo)
 
 
-def _play(
+def _run_steps(
     stack: Stack,
     deliveries: SimpleQueue[dict[str, Any]],
     killed: threading.Event,
     count: Callable[[], Counter[str]],
-    say: Callable[[str], None],
+    echo: Callable[[str], None],
 ) -> None:
     client = Client(stack.url, stack.api_key)
-    say(f'1. A customer writes: "{REQUEST}"')
+    echo(f'1. A customer writes: "{REQUEST}"')
     run = client.wait(client.start("support", REQUEST).run_id)
     if not run.approvals:
         raise LocalError(f"The agent asked for no refund: {run.failure.message if run.failure else run.output}")
     asked = run.approvals[0]
-    say(f"2. The agent looks up the order, then asks to call {asked.tool} {json.dumps(asked.arguments)}.")
-    say(f"   The policy holds that for a person. The run is {run.status}.")
+    echo(f"2. The agent looks up the order, then asks to call {asked.tool} {json.dumps(asked.arguments)}.")
+    echo(f"   The policy holds that for a person. The run is {run.status}.")
 
-    _next(deliveries)
+    _next_webhook(deliveries)
     before = count()
     pids = stack.sandboxes.kill_all()
     killed.set()
-    say(f"3. kill -9 {' '.join(map(str, pids))}: the worker dies while it is posting the approval webhook.")
+    echo(f"3. kill -9 {' '.join(map(str, pids))}: the worker dies while it is posting the approval webhook.")
 
     while run.approvals:
-        approval = _next(deliveries)
-        say(f"4. Its {LEASE_SECONDS} s lease runs out and a new worker posts the webhook. The signature verifies.")
+        approval = _next_webhook(deliveries)
+        echo(f"4. Its {LEASE_SECONDS} s lease runs out and a new worker posts the webhook. The signature verifies.")
         status = httpx2.post(approval["link"], json={"decision": "approve"}).status_code
-        say(f"5. The approval is posted to the webhook's link: HTTP {status}.")
+        echo(f"5. The approval is posted to the webhook's link: HTTP {status}.")
         run = client.wait(run.run_id)
     if run.status != "completed":
         raise LocalError(f"The run is {run.status}: {run.failure.message if run.failure else run.stop}")
     after = count()
-    say(f'6. The run is {run.status}: "{run.output}"\n')
-    say(f"Model calls before the kill: {before['model']}")
-    say(f"Model calls after the kill:  {after['model'] - before['model']}")
-    say(f"Order lookups:               {after['lookup']}")
-    say(f"Refunds made:                {after['refund']}")
+    echo(f'6. The run is {run.status}: "{run.output}"\n')
+    echo(f"Model calls before the kill: {before['model']}")
+    echo(f"Model calls after the kill:  {after['model'] - before['model']}")
+    echo(f"Order lookups:               {after['lookup']}")
+    echo(f"Refunds made:                {after['refund']}")
 
 
-def _next(deliveries: SimpleQueue[dict[str, Any]]) -> dict[str, Any]:
+def _next_webhook(deliveries: SimpleQueue[dict[str, Any]]) -> dict[str, Any]:
     try:
         return deliveries.get(timeout=60)
     except Empty:
@@ -96,7 +96,7 @@ def _next(deliveries: SimpleQueue[dict[str, Any]]) -> dict[str, Any]:
 
 
 @contextmanager
-def _receiver(secret: str, killed: threading.Event) -> Iterator[tuple[str, SimpleQueue[dict[str, Any]]]]:
+def _webhook_receiver(secret: str, killed: threading.Event) -> Iterator[tuple[str, SimpleQueue[dict[str, Any]]]]:
     deliveries: SimpleQueue[dict[str, Any]] = SimpleQueue()
 
     @Request.application
