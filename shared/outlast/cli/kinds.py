@@ -7,7 +7,7 @@ import typer
 
 from outlast.cli.output import AsJson, echo_json, echo_result, echo_table, inline, json_object, json_value
 from outlast.client import Client
-from outlast.client.improving import Which
+from outlast.client.improving import PolicyName
 from outlast.wire.kinds import Policy, Profile, VersionSummary
 
 OverlayFile = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The overlay, as JSON.")]
@@ -83,7 +83,7 @@ def _echo_active(moved: Profile, as_json: bool) -> None:
     echo_result(moved, as_json, f"Active: {moved.active or 'the bare profile'}.")
 
 
-def policy_commands(which: Which) -> typer.Typer:
+def policy_commands(which: PolicyName) -> typer.Typer:
     app = typer.Typer(help=f"Show and change a kind's {which} policy.", no_args_is_help=True)
 
     def echo_policy(found: Policy, as_json: bool) -> None:

@@ -31,7 +31,7 @@ class Administration(Connection):
         return NewKey(**self._request("POST", "/v1/keys", json=body, pauses=()))
 
     def keys(self) -> Iterator[Key]:
-        return (Key(**key) for key in self._pages("/v1/keys"))
+        return self._list(Key, "/v1/keys")
 
     def revoke_key(self, key_id: str) -> Key:
         return Key(**self._request("DELETE", f"/v1/keys/{quote(key_id, safe='')}"))
@@ -43,15 +43,15 @@ class Administration(Connection):
     ) -> Iterator[UsageTotal]:
         """Tokens and cost. With an empty `by`, one total."""
         grouping = by if isinstance(by, str) else ",".join(by)
-        return (UsageTotal(**total) for total in self._pages("/v1/usage", by=grouping, **filters))
+        return self._list(UsageTotal, "/v1/usage", by=grouping, **filters)
 
     def ledger(self, **filters: Unpack[LedgerFilters]) -> Iterator[LedgerEntry]:
         """Each request to a model, oldest first."""
-        return (LedgerEntry(**entry) for entry in self._pages("/v1/ledger", **filters))
+        return self._list(LedgerEntry, "/v1/ledger", **filters)
 
     def budgets(self, tenant: str | None = None) -> Iterator[Budget]:
         """All of them, or those that hold for one tenant."""
-        return (Budget(**budget) for budget in self._pages("/v1/budgets", tenant=tenant))
+        return self._list(Budget, "/v1/budgets", tenant=tenant)
 
     def set_budget(
         self, per: Period, *, tenant: str | None = None, tokens: int | None = None, cost_usd_micros: int | None = None
@@ -61,7 +61,7 @@ class Administration(Connection):
         return Budget(**self._request("PUT", "/v1/budgets", json=body))
 
     def meshes(self) -> Iterator[Mesh]:
-        return (Mesh(**mesh) for mesh in self._pages("/v1/meshes"))
+        return self._list(Mesh, "/v1/meshes")
 
     def set_mesh_budget(
         self,
@@ -91,7 +91,7 @@ class Administration(Connection):
                 return change.model_copy(update={"agents": agents})
 
     def limits(self, tenant: str | None = None) -> Iterator[TenantLimits]:
-        return (TenantLimits(**limits) for limits in self._pages("/v1/limits", tenant=tenant))
+        return self._list(TenantLimits, "/v1/limits", tenant=tenant)
 
     def set_limits(self, tenant: str | None = None, **changes: Unpack[LimitChanges]) -> TenantLimits:
         """Change a tenant's limits, or the defaults. `None` removes one."""
@@ -109,4 +109,4 @@ class Administration(Connection):
 
     def audit(self, *, tenant: str | None = None, action: str | None = None) -> Iterator[AuditEntry]:
         """Newest first."""
-        return (AuditEntry(**entry) for entry in self._pages("/v1/audit", tenant=tenant, action=action))
+        return self._list(AuditEntry, "/v1/audit", tenant=tenant, action=action)

@@ -5,11 +5,11 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
-from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx2
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from outlast.wire import Run
@@ -19,6 +19,7 @@ RETRY_PAUSES = (0.2, 1, 3)
 RETRY_STATUSES = (429, 502, 503, 504)
 MAX_WAIT_SECONDS = 25
 
+Model = TypeVar("Model", bound=BaseModel)
 Input = str | Sequence[object]  # or a list of text and Pydantic AI's files, such as `BinaryContent`
 
 
@@ -64,12 +65,15 @@ class Connection:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def _start(self, path: str, body: dict[str, Any]) -> Run:
         headers = {"idempotency-key": body.pop("idempotency_key", None) or secrets.token_hex(16)}  # so a retry is safe
         return Run(**self._request("POST", path, json=to_jsonable_python(body, bytes_mode="base64"), headers=headers))
+
+    def _list(self, model: type[Model], path: str, /, **filters: object) -> Iterator[Model]:
+        return (model(**item) for item in self._pages(path, **filters))
 
     def _pages(self, path: str, **filters: object) -> Iterator[dict[str, Any]]:
         params = {name: str(value) for name, value in filters.items() if value is not None}
@@ -99,7 +103,7 @@ class Connection:
         return self._request(method, path, pauses[1:], **options)
 
 
-def waits_within(timeout: float | None) -> Iterator[float]:
+def poll_timeouts(timeout: float | None) -> Iterator[float]:
     """How long each request may wait. There is always one."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     while True:
@@ -133,5 +137,5 @@ def _iam_signer() -> Callable[[httpx2.Request], httpx2.Request]:
     return sign
 
 
-def given(**params: object) -> dict[str, object]:
+def not_none(**params: object) -> dict[str, object]:
     return {name: value for name, value in params.items() if value is not None}

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 from urllib.parse import quote
 
-from outlast.client.connection import Connection, Input, given
+from outlast.client.connection import Connection, Input, not_none
 from outlast.wire import Run
 from outlast.wire.kinds import OverlayDiff, Policy, Profile, Version, VersionSummary
 
 Json: TypeAlias = Mapping[str, Any]
-Which: TypeAlias = Literal["sampling", "refine"]
+PolicyName: TypeAlias = Literal["sampling", "refine"]
 
 
 class Improving(Connection):
@@ -20,9 +20,8 @@ class Improving(Connection):
         self, /, kind: str, input: Input, strategy: Literal["best_of_n", "rejection"], draws: int, **settings: Any
     ) -> Run:
         """`settings` are `scorer`, `threshold`, `concurrency`, `max_total_tokens` and `tenant`."""
-        return self._start(
-            "/v1/samples", {"kind": kind, "input": input, "strategy": strategy, "draws": draws, **settings}
-        )
+        body = {"kind": kind, "input": input, "strategy": strategy, "draws": draws, **settings}
+        return self._start("/v1/samples", body)
 
     def evaluate(self, /, run_id: str, *candidates: Json, **settings: Any) -> Run:
         """A candidate has any of `overlay`, `model` and `models`. With none, it is the deployed code. Two are compared.
@@ -41,16 +40,15 @@ class Improving(Connection):
     def kinds(self) -> list[str]:
         return list(self._request("GET", "/v1/kinds")["kinds"])
 
-    def policy(self, kind: str, which: Which) -> Policy:
+    def policy(self, kind: str, which: PolicyName) -> Policy:
         return Policy(**self._request("GET", _path(kind, f"{which}-policy")))
 
-    def set_policy(self, kind: str, which: Which, /, **settings: Any) -> Policy:
+    def set_policy(self, kind: str, which: PolicyName, /, **settings: Any) -> Policy:
         """A sampling policy is replaced whole. A refine policy changes by key, and takes `expected_revision`."""
-        return Policy(
-            **self._request("PUT" if which == "sampling" else "PATCH", _path(kind, f"{which}-policy"), json=settings)
-        )
+        method = "PUT" if which == "sampling" else "PATCH"
+        return Policy(**self._request(method, _path(kind, f"{which}-policy"), json=settings))
 
-    def reset_policy(self, kind: str, which: Which) -> Policy:
+    def reset_policy(self, kind: str, which: PolicyName) -> Policy:
         return Policy(**self._request("DELETE", _path(kind, f"{which}-policy")))
 
     def profile(self, kind: str) -> Profile:
@@ -58,7 +56,7 @@ class Improving(Connection):
 
     def versions(self, kind: str) -> Iterator[VersionSummary]:
         """Newest first."""
-        return (VersionSummary(**version) for version in self._pages(_path(kind, "profile/versions")))
+        return self._list(VersionSummary, _path(kind, "profile/versions"))
 
     def version(self, kind: str, version: str) -> Version:
         return Version(**self._request("GET", _path(kind, f"profile/versions/{quote(version, safe='')}")))
@@ -68,9 +66,8 @@ class Improving(Connection):
 
     def diff_versions(self, kind: str, before: str | None, after: str | None) -> OverlayDiff:
         """None is the bare profile."""
-        return OverlayDiff(
-            **self._request("GET", _path(kind, "profile/diff"), params=given(before=before, after=after))
-        )
+        params = not_none(before=before, after=after)
+        return OverlayDiff(**self._request("GET", _path(kind, "profile/diff"), params=params))
 
     def activate(self, kind: str, version: str, *, expected_active: str | None) -> Profile:
         body = {"version": version, "expected_active": expected_active}

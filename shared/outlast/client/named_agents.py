@@ -8,72 +8,60 @@ from urllib.parse import quote
 
 from pydantic_core import to_jsonable_python
 
-from outlast.client.connection import ApiError, Connection, Input, given, waits_within
+from outlast.client.connection import ApiError, Connection, Input, not_none, poll_timeouts
 from outlast.wire import Erasure, Run
-from outlast.wire.agents import (
-    Agent,
-    AgentStatus,
-    AgentSummary,
-    Consolidation,
-    Control,
-    Episode,
-    Memory,
-    Receipt,
-    Schedule,
-    Urgency,
-    Waiting,
-)
+from outlast.wire import agents as wire
 
 
 class NamedAgents(Connection):
     def send(
-        self, /, agent_id: str, input: Input, *, id: str | None = None, urgency: Urgency = "queue", **settings: Any
-    ) -> Receipt:
+        self, /, agent_id: str, input: Input, *, id: str | None = None, urgency: wire.Urgency = "queue", **settings: Any
+    ) -> wire.Receipt:
         """The first message makes the agent. `settings` are `tenant`, `context` and `stream`."""
         body = {"input": input, "id": id or secrets.token_hex(16), "urgency": urgency, **settings}
         path = _path(agent_id) + "/messages"
-        return Receipt(**self._request("POST", path, json=to_jsonable_python(body, bytes_mode="base64")))
+        return wire.Receipt(**self._request("POST", path, json=to_jsonable_python(body, bytes_mode="base64")))
 
-    def receipt(self, agent_id: str, id: str, *, tenant: str | None = None) -> Receipt:
+    def receipt(self, agent_id: str, id: str, *, tenant: str | None = None) -> wire.Receipt:
         """Which run took a message."""
         path = f"{_path(agent_id)}/inbox/{quote(id, safe='')}"
-        return Receipt(**self._request("GET", path, params=given(tenant=tenant)))
+        return wire.Receipt(**self._request("GET", path, params=not_none(tenant=tenant)))
 
-    def inbox(self, agent_id: str, *, tenant: str | None = None) -> Iterator[Waiting]:
+    def inbox(self, agent_id: str, *, tenant: str | None = None) -> Iterator[wire.Waiting]:
         """The message in flight, and those that are held."""
-        return (Waiting(**message) for message in self._pages(_path(agent_id) + "/inbox", tenant=tenant))
+        return self._list(wire.Waiting, _path(agent_id) + "/inbox", tenant=tenant)
 
     def control(
         self,
         agent_id: str,
-        action: Control,
+        action: wire.Control,
         *,
         reason: str | None = None,
         heartbeat: Literal["profile", "off"] | Mapping[str, Any] | None = None,
         tenant: str | None = None,
-    ) -> Agent:
+    ) -> wire.Agent:
         """It applies at once, even while the agent is busy or paused."""
-        body = given(action=action, id=secrets.token_hex(16), reason=reason, heartbeat=heartbeat, tenant=tenant)
+        body = not_none(action=action, id=secrets.token_hex(16), reason=reason, heartbeat=heartbeat, tenant=tenant)
         if isinstance(heartbeat, Mapping):
             body["heartbeat"] = {k: v.total_seconds() if isinstance(v, timedelta) else v for k, v in heartbeat.items()}
-        return Agent(**self._request("POST", _path(agent_id) + "/controls", json=body))
+        return wire.Agent(**self._request("POST", _path(agent_id) + "/controls", json=body))
 
-    def agent(self, agent_id: str, *, tenant: str | None = None) -> Agent:
-        return Agent(**self._request("GET", _path(agent_id), params=given(tenant=tenant)))
+    def agent(self, agent_id: str, *, tenant: str | None = None) -> wire.Agent:
+        return wire.Agent(**self._request("GET", _path(agent_id), params=not_none(tenant=tenant)))
 
     def wait_for_agent(
         self,
         agent_id: str,
-        until: Callable[[Agent], object] = lambda agent: agent.status != "running",
+        until: Callable[[wire.Agent], object] = lambda agent: agent.status != "running",
         *,
         timeout: float | None = None,
         tenant: str | None = None,
-    ) -> Agent:
+    ) -> wire.Agent:
         """The agent, once `until` holds of it. Raises `TimeoutError` after `timeout` seconds."""
         version = 0
-        for wait in waits_within(timeout):
-            params = given(tenant=tenant, wait=wait, after=version)
-            if until(agent := Agent(**self._request("GET", _path(agent_id), params=params))):
+        for wait in poll_timeouts(timeout):
+            params = not_none(tenant=tenant, wait=wait, after=version)
+            if until(agent := wire.Agent(**self._request("GET", _path(agent_id), params=params))):
                 return agent
             version = agent.version
         raise TimeoutError(f"The agent {agent_id} was not as wanted within {timeout} s.")
@@ -84,58 +72,50 @@ class NamedAgents(Connection):
         kind: str | None = None,
         mesh: str | None = None,
         profile_version: str | None = None,
-        status: AgentStatus | None = None,
+        status: wire.AgentStatus | None = None,
         tenant: str | None = None,
         wakes_before: datetime | int | str | None = None,
-    ) -> Iterator[AgentSummary]:
+    ) -> Iterator[wire.AgentSummary]:
         """Oldest first, or with `wakes_before` (a time, or epoch milliseconds) soonest first."""
-        found = self._pages(
-            "/v1/agents",
-            kind=kind,
-            mesh=mesh,
-            profile_version=profile_version,
-            status=status,
-            tenant=tenant,
-            wakes_before=wakes_before,
-        )
-        return (AgentSummary(**agent) for agent in found)
+        filters = {"kind": kind, "mesh": mesh, "profile_version": profile_version, "status": status, "tenant": tenant}
+        return self._list(wire.AgentSummary, "/v1/agents", wakes_before=wakes_before, **filters)
 
     def agent_messages(self, agent_id: str, *, tenant: str | None = None) -> list[dict[str, Any]]:
         """The conversation that its next op will start from."""
         return list(self._pages(_path(agent_id) + "/messages", tenant=tenant))
 
     def erase_agent(self, agent_id: str, *, copies: bool = False, tenant: str | None = None) -> Erasure:
-        return Erasure(**self._request("DELETE", _path(agent_id), params=given(copies=copies, tenant=tenant)))
+        return Erasure(**self._request("DELETE", _path(agent_id), params=not_none(copies=copies, tenant=tenant)))
 
-    def schedules(self, *, tenant: str | None = None) -> Iterator[Schedule]:
-        return (Schedule(**schedule) for schedule in self._pages("/v1/schedules", tenant=tenant))
+    def schedules(self, *, tenant: str | None = None) -> Iterator[wire.Schedule]:
+        return self._list(wire.Schedule, "/v1/schedules", tenant=tenant)
 
     def tick(self, schedule: str) -> Run:
         """Start one of the schedule's ticks now."""
         return Run(**self._request("POST", f"/v1/schedules/{quote(schedule, safe='')}/ticks", pauses=()))
 
-    def memory(self, scope: str, *, tenant: str | None = None) -> Memory:
+    def memory(self, scope: str, *, tenant: str | None = None) -> wire.Memory:
         """A named agent's scope is `agent:<kind>/<name>`."""
-        return Memory(**self._request("GET", "/v1/memory", params=given(scope=scope, tenant=tenant)))
+        return wire.Memory(**self._request("GET", "/v1/memory", params=not_none(scope=scope, tenant=tenant)))
 
     def forget(self, scope: str, *, tenant: str | None = None) -> None:
         """Delete a scope's entries and episodes."""
-        self._request("DELETE", "/v1/memory", params=given(scope=scope, tenant=tenant))
+        self._request("DELETE", "/v1/memory", params=not_none(scope=scope, tenant=tenant))
 
-    def episodes(self, scope: str, *, tenant: str | None = None) -> Iterator[Episode]:
-        return (Episode(**episode) for episode in self._pages("/v1/episodes", scope=scope, tenant=tenant))
+    def episodes(self, scope: str, *, tenant: str | None = None) -> Iterator[wire.Episode]:
+        return self._list(wire.Episode, "/v1/episodes", scope=scope, tenant=tenant)
 
     def start_pass(self, agent_id: str, *, tenant: str | None = None) -> Run:
         """Turn the agent's episodes into memory now. If a pass is running, that one is returned."""
-        return Run(**self._request("POST", _path(agent_id) + "/passes", params=given(tenant=tenant)))
+        return Run(**self._request("POST", _path(agent_id) + "/passes", params=not_none(tenant=tenant)))
 
-    def consolidate(self, *, tenant: str | None = None) -> Consolidation:
+    def consolidate(self, *, tenant: str | None = None) -> wire.Consolidation:
         """Start the passes that the schedule would."""
-        return Consolidation(**self._request("POST", "/v1/consolidations", params=given(tenant=tenant)))
+        return wire.Consolidation(**self._request("POST", "/v1/consolidations", params=not_none(tenant=tenant)))
 
-    def consolidations(self, *, tenant: str | None = None) -> Iterator[Consolidation]:
+    def consolidations(self, *, tenant: str | None = None) -> Iterator[wire.Consolidation]:
         """Newest first."""
-        return (Consolidation(**firing) for firing in self._pages("/v1/consolidations", tenant=tenant))
+        return self._list(wire.Consolidation, "/v1/consolidations", tenant=tenant)
 
 
 def _path(agent_id: str) -> str:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from pydantic_core import to_jsonable_python
 
-from outlast.client.connection import MAX_WAIT_SECONDS, Connection, Input, run_path, waits_within
+from outlast.client.connection import MAX_WAIT_SECONDS, Connection, Input, poll_timeouts, run_path
 from outlast.wire import Approval, Event, EventPage, EventsLink, Run, RunSummary, Status, Steered
 from outlast.wire.agents import File, FileContent
 from outlast.wire.mesh import TreeNode
@@ -45,7 +45,7 @@ class Runs(Connection):
 
     def wait(self, run_id: str, timeout: float | None = None) -> Run:
         """The run, once it has ended or is suspended. Raises `TimeoutError` after `timeout` seconds."""
-        for wait in waits_within(timeout):
+        for wait in poll_timeouts(timeout):
             run = Run(**self._request("GET", run_path(run_id), params={"wait": wait}))
             if run.status != "running":
                 return run
@@ -64,12 +64,8 @@ class Runs(Connection):
         purpose: str | None = None,
     ) -> Iterator[RunSummary]:
         """Newest first."""
-        return (
-            RunSummary(**run)
-            for run in self._pages(
-                "/v1/runs", kind=kind, status=status, tenant=tenant, thread_id=thread_id, purpose=purpose
-            )
-        )
+        filters = {"kind": kind, "status": status, "tenant": tenant, "thread_id": thread_id, "purpose": purpose}
+        return self._list(RunSummary, "/v1/runs", **filters)
 
     def messages(self, run_id: str, *, new: bool = False) -> list[dict[str, Any]]:
         """The conversation, or only this run's part, as JSON that `pydantic_ai.ModelMessagesTypeAdapter` reads."""
@@ -81,11 +77,11 @@ class Runs(Connection):
 
     def tree(self, run_id: str) -> Iterator[TreeNode]:
         """The run and all below it, in order of starting."""
-        return (TreeNode(**node) for node in self._pages(run_path(run_id) + "/tree"))
+        return self._list(TreeNode, run_path(run_id) + "/tree")
 
     def files(self, run_id: str) -> Iterator[File]:
         """Those in the run's workspace."""
-        return (File(**file) for file in self._pages(run_path(run_id) + "/files"))
+        return self._list(File, run_path(run_id) + "/files")
 
     def read_file(self, run_id: str, path: str) -> bytes:
         return b64decode(FileContent(**self._request("GET", run_path(run_id) + "/file", params={"path": path})).base64)
@@ -110,13 +106,12 @@ class Runs(Connection):
 
     def events_link(self, run_id: str) -> str:
         """A URL, good for an hour, at which a browser's `EventSource` can follow this run with no key."""
-        return (
-            str(self._http.base_url).rstrip("/") + EventsLink(**self._request("POST", run_path(run_id) + "/links")).href
-        )
+        link = EventsLink(**self._request("POST", run_path(run_id) + "/links"))
+        return str(self._http.base_url).rstrip("/") + link.href
 
     def approvals(self, *, run_id: str | None = None, tenant: str | None = None) -> Iterator[Approval]:
         """The open approvals, oldest run first."""
-        return (Approval(**approval) for approval in self._pages("/v1/approvals", run_id=run_id, tenant=tenant))
+        return self._list(Approval, "/v1/approvals", run_id=run_id, tenant=tenant)
 
     def approve(self, run_id: str, signal: str) -> None:
         self._signal(run_id, signal, {"decision": "approve"})
