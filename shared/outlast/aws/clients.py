@@ -14,43 +14,24 @@ if TYPE_CHECKING:
 EMULATED_REGION = "us-east-1"
 
 
+def _lazy(service: str, read_timeout: float = 25) -> "cached_property[Any]":
+    return cached_property(lambda clients: clients._create(service, read_timeout))
+
+
 class Clients:
     """With `emulator_url` they go there with dummy credentials, and the user's own are left alone."""
+
+    sqs: "cached_property[SQSClient]" = _lazy("sqs")
+    scheduler: "cached_property[EventBridgeSchedulerClient]" = _lazy("scheduler")
+    s3: "cached_property[S3Client]" = _lazy("s3")
+    kms: "cached_property[KMSClient]" = _lazy("kms")
+    secrets: "cached_property[SecretsManagerClient]" = _lazy("secretsmanager")
+    functions: "cached_property[LambdaClient]" = _lazy("lambda", read_timeout=240)
 
     def __init__(self, emulator_url: str | None = None) -> None:
         self._emulator_url = emulator_url
 
-    @cached_property
-    def sqs(self) -> "SQSClient":
-        client: SQSClient = self._client("sqs")
-        return client
-
-    @cached_property
-    def scheduler(self) -> "EventBridgeSchedulerClient":
-        client: EventBridgeSchedulerClient = self._client("scheduler")
-        return client
-
-    @cached_property
-    def s3(self) -> "S3Client":
-        client: S3Client = self._client("s3")
-        return client
-
-    @cached_property
-    def kms(self) -> "KMSClient":
-        client: KMSClient = self._client("kms")
-        return client
-
-    @cached_property
-    def secrets(self) -> "SecretsManagerClient":
-        client: SecretsManagerClient = self._client("secretsmanager")
-        return client
-
-    @cached_property
-    def functions(self) -> "LambdaClient":
-        client: LambdaClient = self._client("lambda", read_timeout=240)
-        return client
-
-    def _client(self, service: str, read_timeout: float = 25) -> Any:
+    def _create(self, service: str, read_timeout: float) -> Any:
         from botocore.config import Config  # a list of runs needs no AWS client, so it pays for none
         from botocore.session import Session
 

@@ -20,12 +20,10 @@ class SqsQueues:
     def send(self, messages: Sequence[Message]) -> None:
         refused = 0
         for queue, url in self._urls.items():
-            mine = [message for message in messages if message.queue == queue]
-            for start in range(0, len(mine), MAX_BATCH):
-                reply = self._clients.sqs.send_message_batch(
-                    QueueUrl=url,
-                    Entries=[_entry(*numbered) for numbered in enumerate(mine[start : start + MAX_BATCH])],
-                )
+            queued = [message for message in messages if message.queue == queue]
+            for start in range(0, len(queued), MAX_BATCH):
+                entries = [_entry(index, message) for index, message in enumerate(queued[start : start + MAX_BATCH])]
+                reply = self._clients.sqs.send_message_batch(QueueUrl=url, Entries=entries)
                 refused += len(reply.get("Failed", ()))
         if refused:
             raise SendFailed(f"SQS refused {refused} of {len(messages)} messages")
