@@ -7,7 +7,7 @@ from outlast.engine.workflow import Json
 from outlast.wire import Event
 
 # A title, filled from the event's fields, and a tone. An event that is not here is shown by its type.
-_TOLD = {
+_TITLES = {
     "run_started": ("Started", ""),
     "steered": ("The user added", ""),
     "turn_completed": ("Model turn", ""),
@@ -28,27 +28,26 @@ _TOLD = {
     "cancel_requested": ("Cancelled by {by}", "warn"),
     "run_ended": ("Ended: {stop}", ""),
 }
-_SILENT = ("prepared", "wait_opened", "answered", "bound_reached", "planned", "job_ended")
+_HIDDEN = ("prepared", "wait_opened", "answered", "bound_reached", "planned", "job_ended")
 
 
 def timeline_of(events: Iterable[Event]) -> list[Json]:
-    return [_step(event, event.model_extra or {}) for event in events if event.type not in _SILENT]
+    return [_entry(event, event.model_extra or {}) for event in events if event.type not in _HIDDEN]
 
 
-def _step(event: Event, fields: Json) -> Json:
-    title, tone = _TOLD.get(event.type, (event.type.replace("_", " ").capitalize(), ""))
+def _entry(event: Event, fields: Json) -> Json:
+    title, tone = _TITLES.get(event.type, (event.type.replace("_", " ").capitalize(), ""))
     known = {"stop": fields.get("status")} | {name: value for name, value in fields.items() if value}
     title = title.format_map(defaultdict(lambda: "unknown", known))
-    title += (
-        f"; retried after {fields['retry_after']:g} s"
-        if event.type == "turn_failed" and "retry_after" in fields
-        else ""
-    )
+    if event.type == "turn_failed" and "retry_after" in fields:
+        title += f"; retried after {fields['retry_after']:g} s"
+    if "cache_hit" in fields:
+        title += " (from the cache)"
     usage, failed = fields.get("usage", {}), fields.get("outcome", "success") != "success"
     texts = (known.get(name) for name in ("text", "input", "arguments", "reason", "output"))
     return {
         "at": event.at,
-        "title": title + " (from the cache)" * ("cache_hit" in fields),
+        "title": title,
         "tone": "warn" if failed else fields["status"] if event.type == "run_ended" else tone,
         "lost": "attempt" in fields and event.type not in ("task_abandoned", "approval_requested"),
         "child": f"{event.run_id}:{fields['child']}" if "child" in fields and event.type.startswith("child") else None,

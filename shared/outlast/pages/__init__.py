@@ -18,11 +18,9 @@ MAX_SHOWN_CHARS = 4000
 
 def render(template: str, /, **values: object) -> tuple[str, dict[str, str]]:
     """The page, and the headers to send it with."""
-    sources = " ".join(
-        f"{kind}-src 'sha256-{_digest(name)}';" for kind, name in (("style", "style.css"), ("script", "live.js"))
-    )
     policy = (
-        f"default-src 'none'; {sources} connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+        f"default-src 'none'; style-src 'sha256-{_digest('style.css')}'; script-src 'sha256-{_digest('live.js')}';"
+        " connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     )
     headers = {
         "Content-Type": "text/html; charset=utf-8",
@@ -56,18 +54,11 @@ def _templates() -> "Environment":
         finalize=lambda value: visible(value) if type(value) is str else "" if value is None else value,
     )
     environment.globals["asset"] = lambda name: Markup(_asset(name))
-    environment.filters |= {
-        "text": _text,
-        "shown": _shown,
-        "usd": _usd,
-        "span": _span,
-        "when": _when,
-        "count": "{:,}".format,
-    }
+    environment.filters.update(text=pretty, shown=_shown, usd=_usd, span=_span, when=_when, count="{:,}".format)
     return environment
 
 
-def _text(value: Any) -> str:
+def pretty(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
 
 
@@ -75,15 +66,12 @@ def _shown(value: Any) -> str:
     """A message's content, with files only named, and not too long."""
     if isinstance(value, list) and any(isinstance(item, dict) and "media_type" in item for item in value):
         value = "\n".join(
-            f"[{item['media_type']}]" if isinstance(item, dict) and "media_type" in item else _text(item)
+            f"[{item['media_type']}]" if isinstance(item, dict) and "media_type" in item else pretty(item)
             for item in value
         )
-    text = _text(value).replace("\r\n", "\n")
-    return (
-        text
-        if len(text) <= MAX_SHOWN_CHARS
-        else f"{text[:MAX_SHOWN_CHARS]}… [{len(text) - MAX_SHOWN_CHARS:,} more characters]"
-    )
+    text = pretty(value).replace("\r\n", "\n")
+    excess = len(text) - MAX_SHOWN_CHARS
+    return f"{text[:MAX_SHOWN_CHARS]}… [{excess:,} more characters]" if excess > 0 else text
 
 
 def _usd(micros: int | None) -> str:

@@ -21,6 +21,7 @@ from outlast.api.problems import Problem
 from outlast.api.resolver import ID_IN_A_PATH, ROLES, Services
 from outlast.api.routes import app
 from outlast.client import Client
+from outlast.client.connection import not_none
 from outlast.engine.codec import CorruptHistory
 from outlast.engine.keyring import DEPLOYMENT
 from outlast.engine.workflow import Json
@@ -44,12 +45,12 @@ def route(line: str) -> Callable[[Callable[..., Json]], Callable[..., Json]]:
 
 
 @dataclass
-class Visit:
+class Request:
     services: Services
     event: Json
     context: Any
-    secret: str = field(default="", repr=False)  # the API key
-    key: Key | None = None
+    api_key: str = field(default="", repr=False)
+    key: Key | None = None  # its record, once it is known to be valid
 
     @cached_property
     def query(self) -> dict[str, str]:
@@ -60,7 +61,7 @@ class Visit:
         sent = parse_qsl(read_body(self.event, MAX_BODY_BYTES).decode(errors="replace"))
         return {name: value.replace("\r\n", "\n") for name, value in sent}
 
-    def number(self, name: str) -> int | None:
+    def form_int(self, name: str) -> int | None:
         if not re.fullmatch("[0-9]{0,9}", text := self.form.get(name, "")):
             raise Problem(422, "invalid_request", f"`{name}` must be a whole number.")
         return int(text) if text else None
@@ -70,11 +71,11 @@ class Visit:
         return self.services.engine.now()
 
     @property
-    def here(self) -> str:
+    def url(self) -> str:
         return f"{self.event['rawPath']}?{self.event.get('rawQueryString', '')}".rstrip("?")
 
     @property
-    def back(self) -> str:
+    def return_url(self) -> str:
         """Where a form came from. It can only be in the console."""
         return back if re.fullmatch(r"/console(/[!-~]*)?", back := self.query.get("back", "")) else HOME
 
@@ -86,23 +87,22 @@ class Visit:
 
     def resume_session(self) -> None:
         with suppress(ValueError, CorruptHistory):
-            until, _, secret = (
-                self.services.engine.codec.unseal(DEPLOYMENT, urlsafe_b64decode(self._cookie)).decode().partition(" ")
-            )
-            self.secret = secret if float(until) > self.now.timestamp() else ""
+            session = self.services.engine.codec.unseal(DEPLOYMENT, urlsafe_b64decode(self._cookie))
+            until, _, api_key = session.decode().partition(" ")
+            self.api_key = api_key if float(until) > self.now.timestamp() else ""
 
     def session_cookie(self, seconds: int) -> dict[str, str]:
-        session = f"{self.now.timestamp() + seconds} {self.secret}".encode()
-        value = urlsafe_b64encode(self.services.engine.codec.seal(DEPLOYMENT, session)).decode()
-        secure = "; Secure" * (self.event["headers"].get("x-forwarded-proto") == "https")
+        session = f"{self.now.timestamp() + seconds} {self.api_key}".encode()
+        value = urlsafe_b64encode(self.services.engine.codec.seal(DEPLOYMENT, session)).decode() if seconds else ""
+        secure = "; Secure" if self.event["headers"].get("x-forwarded-proto") == "https" else ""
         flags = f"Max-Age={seconds}; Path=/console; HttpOnly; SameSite=Lax{secure}"
-        return {"Set-Cookie": f"{COOKIE}={value * bool(seconds)}; {flags}"}
+        return {"Set-Cookie": f"{COOKIE}={value}; {flags}"}
 
     @property
     def csrf(self) -> str:
         return self.services.engine.codec.digest(f"csrf {self._cookie}").hex()
 
-    def check_the_form_is_ours(self) -> None:
+    def check_csrf_token(self) -> None:
         if not hmac.compare_digest(self.form.get("csrf", "").encode(), self.csrf.encode()):
             raise Problem(403, "forged_form", "This form is not from this session. Reload its page, and try again.")
 
@@ -115,13 +115,11 @@ class Visit:
     def get(self, model: type[Model], path: str, *filters: str, **params: object) -> Model:
         """One page. `filters` are passed on from this request's query."""
         asked = {name: self.query[name] for name in filters if name in self.query} | params
-        return model.model_validate(
-            self.api._request("GET", path, (), params={k: v for k, v in asked.items() if v is not None})
-        )
+        return model.model_validate(self.api._request("GET", path, pauses=(), params=not_none(**asked)))
 
     def _call_the_api(self, request: httpx2.Request) -> httpx2.Response:
         path, _, query = request.url.raw_path.decode().partition("?")
-        headers = {**request.headers, "x-api-key": self.secret}
+        headers = {**request.headers, "x-api-key": self.api_key}
         event = self.event | {
             "rawPath": path,
             "rawQueryString": query,
@@ -134,12 +132,12 @@ class Visit:
 
     # Replies
 
-    def may(self, role: Any) -> bool:
+    def has_role(self, role: Any) -> bool:
         return self.key is not None and ROLES.index(self.key.role) >= ROLES.index(role)
 
-    def show(self, template: str, status: int = 200, /, **values: object) -> Json:
+    def render(self, template: str, status: int = 200, /, **values: object) -> Json:
         section = [*self.event["rawPath"].split("/"), ""][2]
-        shared = {"key": self.key, "may": self.may, "query": self.query, "here": self.here, "section": section}
+        shared = {"key": self.key, "has_role": self.has_role, "query": self.query, "url": self.url, "section": section}
         if self.key:
             shared |= {"csrf": self.csrf, "now": self.now, "fresh_id": secrets.token_hex(16)}
         html, headers = pages.render(template, **shared, **values)
