@@ -13,7 +13,6 @@ from aws_cdk import aws_secretsmanager as secretsmanager
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
-from outlast_cdk import capacity
 from outlast_cdk.bedrock import grant_bedrock
 from outlast_cdk.bundle import Bundle
 from outlast_cdk.database import Aurora, default_vpc
@@ -21,7 +20,7 @@ from outlast_cdk.functions import Function, Platform
 from outlast_cdk.gateway import Gateway
 from outlast_cdk.monitoring import Monitoring
 from outlast_cdk.queues import ACTIVITY_TIMEOUT, WORKFLOW_TIMEOUT, Queues
-from outlast_cdk.rollout import DEPLOY_STEP_TIMEOUT, order_the_deploy
+from outlast_cdk.rollout import DEPLOY_STEP_TIMEOUT, order_deploy_steps
 from outlast_cdk.secrets import generated_secret, grant_secret, secret_id
 from outlast_cdk.storage import Storage
 from outlast_cdk.triggers import consume, sweep_each_minute
@@ -124,16 +123,16 @@ class DurableAgents(Construct):
         for function in (api, activity):
             storage.grant_use(function)
         storage.grant_upkeep(sweeper)
-        queues.grant_sending(api.role, "workflow")
-        queues.grant_scheduling(api.role)  # an agent's first message sets its heartbeat
+        queues.grant_sending(api, "workflow")
+        queues.grant_scheduling(api)  # an agent's first message sets its heartbeat
         for function in (workflow, activity, sweeper):
-            queues.grant_waking(function.role)
+            queues.grant_waking(function)
         grant_bedrock(activity, bedrock_models)
         self._give_secrets(activity, dict(secrets or {}), webhook_url, webhook_secret)
-        consume(queues, workflow, activity, capacity.fit(max_connections or 100, concurrency))
+        consume(queues, workflow, activity, max_connections or 100, concurrency)
         sweep_each_minute(self, queues, sweeper)
         self.operator_key = generated_secret(self, "OperatorKey", "The first operator key: OUTLAST_API_KEY")
-        order_the_deploy(self, self.operator_key, migrate, activity, list(serving.values()), database=aurora)
+        order_deploy_steps(self, self.operator_key, migrate, activity, list(serving.values()), database=aurora)
 
         functions = {name: function.function for name, function in serving.items()}
         monitoring = Monitoring(

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 import aws_cdk as cdk
-from aws_cdk import aws_iam as iam
 
 from outlast_cdk.exemptions import exempt_wildcard
 from outlast_cdk.functions import Function
@@ -20,12 +19,11 @@ def grant_bedrock(activity: Function, models: Sequence[str]) -> None:
         if not model.startswith("arn:"):
             base = _PROFILE_PREFIX.sub("", model)
             profile = stack.format_arn(service="bedrock", resource="inference-profile", resource_name=model)
-            arn = (
-                f"arn:{stack.partition}:bedrock:{stack.region}::foundation-model/{model}" if base == model else profile
-            )
+            foundation = f"arn:{stack.partition}:bedrock:{stack.region}::foundation-model/{model}"
+            arn = foundation if base == model else profile
         activity.allow(actions, arn)
         if "inference-profile/" in arn:  # it also needs its model, in whichever region serves the call
             served = f"arn:{stack.partition}:bedrock:*::foundation-model/{base}"
             through_it = {"StringEquals": {"bedrock:InferenceProfileArn": arn}}
-            activity.role.add_to_policy(iam.PolicyStatement(actions=actions, resources=[served], conditions=through_it))
+            activity.allow(actions, served, conditions=through_it)
             exempt_wildcard(activity.role, served, "An inference profile may call its model in any region.")

@@ -43,16 +43,8 @@ def resolve(source: Path, target: Target) -> str:
         ours.write_text("\n".join(_own_requirements(extras - _LOCAL_EXTRAS)))
         left_out.write_text("\n".join(_LEFT_OUT.split()))
         pins.write_text("\n".join(f"{name}=={version}" for name, version in installed.items()))  # uv prefers these
-        options = [
-            "--excludes",
-            str(left_out),
-            "--output-file",
-            str(pins),
-            "--no-header",
-            "--no-annotate",
-            *target.options,
-        ]
-        uv("pip", "compile", ours, *declared, *options, cwd=source)
+        options = ["--no-header", "--no-annotate", *target.options]
+        uv("pip", "compile", ours, *declared, "--excludes", left_out, "--output-file", pins, *options, cwd=source)
         return pins.read_text()
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import aws_cdk as cdk
 import jsii
@@ -90,8 +90,8 @@ class Function(Construct):
 
         return cdk.Lazy.string(_Producer(digest))
 
-    def allow(self, actions: Sequence[str], *resources: str) -> None:
-        self.role.add_to_policy(iam.PolicyStatement(actions=[*actions], resources=[*resources]))
+    def allow(self, actions: Sequence[str], *resources: str, conditions: Mapping[str, Any] | None = None) -> None:
+        self.role.add_to_policy(iam.PolicyStatement(actions=[*actions], resources=[*resources], conditions=conditions))
 
 
 @jsii.implements(cdk.IStableStringProducer)

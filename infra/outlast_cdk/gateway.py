@@ -33,7 +33,7 @@ class Gateway(Construct):
         self.routes = self.api.add_routes(path="/{path+}", integration=integration, authorizer=authorizer)
         for path in _KEYLESS if authorizer else ():
             self.api.add_routes(path=path, integration=integration)
-        self.stage = http.HttpStage(
+        http.HttpStage(
             self,
             "Stage",
             http_api=self.api,

@@ -35,23 +35,18 @@ class Monitoring(Construct):
             dead = queue.metric_approximate_number_of_messages_visible(period=MINUTE)
             self._alarm(f"{name.title()}DeadLetters", dead, 0, f"A {name} message failed five times.")
         # Not SQS's own age, which counts a long step, and for 90 minutes the message of one that crashed.
-        age = self._ours(QUEUE_AGE, "Maximum")
+        age = self._metric(QUEUE_AGE, "Maximum")
         self._alarm("QueueAge", age, 300, "A step has waited five minutes for a worker.")
-        stalled = self._ours(STALLED, "Maximum")
+        stalled = self._metric(STALLED, "Maximum")
         self._alarm("StalledRuns", stalled, 0, "A run's next step cannot be decided.")
-        self._alarm(
-            "SilentSweeper",
-            self._ours(SWEPT, "SampleCount"),
-            1,
-            "The sweeper has not finished a pass for five minutes, so lost steps are not redone.",
-            minutes=5,
-            on_silence=True,
-        )
+        passes = self._metric(SWEPT, "SampleCount")
+        silent = "The sweeper has not finished a pass for five minutes, so lost steps are not redone."
+        self._alarm("SilentSweeper", passes, 1, silent, on_silence=True)
 
         graphs: dict[str, list[cloudwatch.IMetric]] = {
-            "Runs ended": [*map(self._ours, METRIC_OF_STATUS.values())],
-            "Activity": [*map(self._ours, METRIC_OF_EVENT.values())],
-            "Repairs": [self._ours(REDONE), self._ours(SWEPT), stalled],
+            "Runs ended": [*map(self._metric, METRIC_OF_STATUS.values())],
+            "Activity": [*map(self._metric, METRIC_OF_EVENT.values())],
+            "Repairs": [self._metric(REDONE), self._metric(SWEPT), stalled],
             "Queue age": [age],
             "Function errors": [f.metric_errors(label=name) for name, f in functions.items()],
             "Function throttles": [f.metric_throttles(label=name) for name, f in functions.items()],
@@ -62,28 +57,21 @@ class Monitoring(Construct):
         dashboard.add_widgets(cloudwatch.AlarmStatusWidget(alarms=self.alarms, width=24))
         dashboard.add_widgets(*(cloudwatch.GraphWidget(title=title, left=left) for title, left in graphs.items()))
 
-    def _ours(self, name: str, statistic: str = "Sum") -> cloudwatch.Metric:
+    def _metric(self, name: str, statistic: str = "Sum") -> cloudwatch.Metric:
         dimensions = {"service": self._service}
         return cloudwatch.Metric(
             namespace=NAMESPACE, metric_name=name, dimensions_map=dimensions, statistic=statistic, period=MINUTE
         )
 
-    def _alarm(
-        self,
-        id: str,
-        metric: cloudwatch.IMetric,
-        threshold: int,
-        meaning: str,
-        minutes: int = 1,
-        on_silence: bool = False,
-    ) -> None:
+    def _alarm(self, id: str, metric: cloudwatch.IMetric, limit: int, meaning: str, on_silence: bool = False) -> None:
+        """On one minute above the limit or, with `on_silence`, on five below it or with no data."""
         operators, missing = cloudwatch.ComparisonOperator, cloudwatch.TreatMissingData
         alarm = cloudwatch.Alarm(
             self,
             id,
             metric=metric,
-            threshold=threshold,
-            evaluation_periods=minutes,
+            threshold=limit,
+            evaluation_periods=5 if on_silence else 1,
             alarm_description=meaning,
             comparison_operator=operators.LESS_THAN_THRESHOLD if on_silence else operators.GREATER_THAN_THRESHOLD,
             treat_missing_data=missing.BREACHING if on_silence else missing.NOT_BREACHING,

@@ -7,6 +7,7 @@ from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
 from outlast_cdk.exemptions import exempt_wildcard
+from outlast_cdk.functions import Function
 
 WORKFLOW_TIMEOUT, ACTIVITY_TIMEOUT = cdk.Duration.minutes(1), cdk.Duration.minutes(15)
 
@@ -34,35 +35,28 @@ class Queues(Construct):
         only_ours = {"StringEquals": {"aws:SourceAccount": stack.account, "aws:SourceArn": self.group.attr_arn}}
         self.scheduler = iam.ServicePrincipal("scheduler.amazonaws.com", conditions=only_ours)
         self.role = iam.Role(self, "SchedulerRole", assumed_by=self.scheduler)
-        self._allow(self.role, "sqs:SendMessage", *self._arns.values(), self.dead["workflow"].queue_arn)
+        arns = {name: queue.queue_arn for name, queue in self.live.items()}
+        targets = [*arns.values(), self.dead["workflow"].queue_arn]
+        self.role.add_to_policy(iam.PolicyStatement(actions=["sqs:SendMessage"], resources=targets))
         self.environment = {
             "OUTLAST_QUEUE_URLS": stack.to_json_string({name: queue.queue_url for name, queue in self.live.items()}),
-            "OUTLAST_QUEUE_ARNS": stack.to_json_string(self._arns),
+            "OUTLAST_QUEUE_ARNS": stack.to_json_string(arns),
             "OUTLAST_SCHEDULE_GROUP": self.group.ref,
             "OUTLAST_SCHEDULER_ROLE_ARN": self.role.role_arn,
             "OUTLAST_SCHEDULER_DEAD_LETTERS_ARN": self.dead["workflow"].queue_arn,
         }
 
-    @property
-    def _arns(self) -> dict[str, str]:
-        return {name: queue.queue_arn for name, queue in self.live.items()}
+    def grant_sending(self, function: Function, *names: str) -> None:
+        function.allow(["sqs:SendMessage"], *(self.live[name].queue_arn for name in names))
 
-    def grant_sending(self, role: iam.Role, *names: str) -> None:
-        self._allow(role, "sqs:SendMessage", *(self._arns[name] for name in names))
-
-    def grant_waking(self, role: iam.Role) -> None:
+    def grant_waking(self, function: Function) -> None:
         """Any task, now or later."""
-        self.grant_sending(role, *self.live)
-        self.grant_scheduling(role)
+        self.grant_sending(function, *self.live)
+        self.grant_scheduling(function)
 
-    def grant_scheduling(self, role: iam.Role) -> None:
+    def grant_scheduling(self, function: Function) -> None:
         schedules = cdk.Stack.of(self).format_arn(service="scheduler", resource=f"schedule/{self.group.ref}/*")
-        self._allow(role, "scheduler:CreateSchedule", schedules)
-        exempt_wildcard(role, schedules, "Timers are named at run time, within this deployment's group.")
+        function.allow(["scheduler:CreateSchedule"], schedules)
+        exempt_wildcard(function.role, schedules, "Timers are named at run time, within this deployment's group.")
         to_scheduler = {"StringEquals": {"iam:PassedToService": "scheduler.amazonaws.com"}}
-        role.add_to_policy(
-            iam.PolicyStatement(actions=["iam:PassRole"], resources=[self.role.role_arn], conditions=to_scheduler)
-        )
-
-    def _allow(self, role: iam.Role, action: str, *resources: str) -> None:
-        role.add_to_policy(iam.PolicyStatement(actions=[action], resources=list(resources)))
+        function.allow(["iam:PassRole"], self.role.role_arn, conditions=to_scheduler)

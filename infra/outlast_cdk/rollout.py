@@ -13,7 +13,7 @@ from outlast_cdk.secrets import grant_secret
 DEPLOY_STEP_TIMEOUT = cdk.Duration.minutes(10)
 
 
-def order_the_deploy(
+def order_deploy_steps(
     scope: Construct,
     operator_key: secretsmanager.ISecret,
     migrate: Function,

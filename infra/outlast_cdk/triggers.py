@@ -1,31 +1,44 @@
-"""What invokes the workers and the sweeper."""
+"""What invokes the workers and the sweeper, at a concurrency that fits the database's connections."""
 
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda_event_sources as sources
 from aws_cdk import aws_scheduler as scheduler
 from constructs import Construct
 
-from outlast_cdk.capacity import Concurrency
 from outlast_cdk.functions import Function
 from outlast_cdk.queues import Queues
 
+DEFAULT_CONCURRENCY = 100
+LEAST, MOST = 2, 1000  # what an event source mapping takes
 
-def consume(queues: Queues, workflow: Function, activity: Function, limits: Concurrency) -> None:
+
+def consume(queues: Queues, workflow: Function, activity: Function, connections: int, concurrency: int | None) -> None:
+    workflows, activities = _fit_concurrency(connections, concurrency)
     for name, queue in queues.live.items():
-        function, batch, most = (
-            (workflow, 10, limits.workflow) if name == "workflow" else (activity, 1, limits.activity)
+        function, batch, most = (workflow, 10, workflows) if name == "workflow" else (activity, 1, activities)
+        source = sources.SqsEventSource(queue, batch_size=batch, max_concurrency=most, report_batch_item_failures=True)
+        function.function.add_event_source(source)
+
+
+def _fit_concurrency(connections: int, wanted: int | None) -> tuple[int, int]:
+    """Of the workflow queue, and of each activity queue. Every sandbox holds a connection; the api gets a third."""
+    workflow = min(max(LEAST, connections // 20), 50)
+    most = min((connections * 2 // 3 - workflow - 2) // 2, MOST)  # the sweeper and a deploy hold one each
+    activity = min(most, DEFAULT_CONCURRENCY) if wanted is None else wanted
+    if not LEAST <= activity <= most:
+        raise ValueError(
+            f"concurrency={activity} does not fit: it must be at least {LEAST}, and {connections} database connections"
+            f" allow at most {most}. Use `rds_proxy`; or raise `max_acu`, deploy, and reboot the writer so that its"
+            " limit follows; or, for your own Postgres, raise `max_connections`."
         )
-        function.function.add_event_source(
-            sources.SqsEventSource(queue, batch_size=batch, max_concurrency=most, report_batch_item_failures=True)
-        )
+    return workflow, activity
 
 
 def sweep_each_minute(scope: Construct, queues: Queues, sweeper: Function) -> None:
     # A role of its own: the functions may pass the timers' role, and that must not let them invoke anything.
     role = iam.Role(scope, "SweepRole", assumed_by=queues.scheduler)
-    role.add_to_policy(
-        iam.PolicyStatement(actions=["lambda:InvokeFunction"], resources=[sweeper.function.function_arn])
-    )
+    arn = sweeper.function.function_arn
+    role.add_to_policy(iam.PolicyStatement(actions=["lambda:InvokeFunction"], resources=[arn]))
     schedule = scheduler.CfnSchedule(
         scope,
         "Sweep",
@@ -33,7 +46,7 @@ def sweep_each_minute(scope: Construct, queues: Queues, sweeper: Function) -> No
         schedule_expression="rate(1 minute)",
         flexible_time_window=scheduler.CfnSchedule.FlexibleTimeWindowProperty(mode="OFF"),
         target=scheduler.CfnSchedule.TargetProperty(
-            arn=sweeper.function.function_arn,
+            arn=arn,
             role_arn=role.role_arn,
             retry_policy=scheduler.CfnSchedule.RetryPolicyProperty(maximum_retry_attempts=0),  # the next is due soon
         ),
