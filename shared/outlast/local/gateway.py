@@ -39,14 +39,13 @@ def serving(listener: socket.socket, new_engine: Callable[[], Engine]) -> Iterat
             refusal = Problem(413, "body_too_large", f"The body is over {MAX_REQUEST_BYTES:,} bytes.").response()
             return Response(refusal.body, 413, content_type=refusal.content_type)
         path, _, query = request.environ["RAW_URI"].partition("?")
+        event = http_event(request.method, path, query, dict(request.headers), body)
         with slots:
             try:
                 services = idle.get_nowait()
             except Empty:
                 services = Services(new_engine())
-            reply = api.handle(
-                services, http_event(request.method, path, query, dict(request.headers), body), Context()
-            )
+            reply = api.handle(services, event, Context())
             idle.put(services)
         return Response(reply["body"], reply["statusCode"], reply["headers"])
 

@@ -38,7 +38,9 @@ class MemoryCloud:
 
     def delete_all(self, folder: str, but: str | None = None) -> int:
         keys = [key for key in self.blobs if key.startswith(f"{folder}/") and key != f"{folder}/{but}"]
-        return len([self.blobs.pop(key) for key in keys])
+        for key in keys:
+            del self.blobs[key]
+        return len(keys)
 
     def engine(self, database: Database) -> Engine:
         return assemble(database, self, self, self, self.master)

@@ -2,6 +2,7 @@
 
 import secrets
 from pathlib import Path
+from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
@@ -21,32 +22,27 @@ def built_in(moto: Clients, data: Path) -> dict[str, str]:
 def at_endpoint(url: str, moto: Clients, data: Path) -> dict[str, str]:
     if (data / "payloads").exists():
         raise LocalError(f"{data} keeps its payloads in a folder. Drop --endpoint-url, or choose another --data.")
-    endpoint, kept = _Endpoint(url), data / "bucket"
+    endpoint, name_file = Clients(url), data / "bucket"
     try:
-        if not kept.exists():
-            kept.write_text(endpoint.create_bucket())
-        name = kept.read_text().strip()
+        if not name_file.exists():
+            name_file.write_text(_create_bucket(endpoint))
+        name = name_file.read_text().strip()
         if name not in [bucket["Name"] for bucket in endpoint.s3.list_buckets()["Buckets"]]:
             raise LocalError(
                 f"{data} keeps its payloads in the bucket {name}, which {url} does not have. Choose another --data,"
-                f" or delete {kept} to carry on without them."
+                f" or delete {name_file} to carry on without them."
             )
         return {**create_resources(endpoint, name, moto), "OUTLAST_PAYLOAD_BUCKET": name}
     except (BotoCoreError, ClientError, ResponseParserError, KeyError, ValueError) as error:
         raise LocalError(f"Cannot use SQS, S3 and KMS at {url}. Is LocalStack running there? {error}") from None
 
 
-class _Endpoint(Clients):
-    def create_bucket(self) -> str:
-        name, key = _new_name(), self.kms.create_key()["KeyMetadata"]["Arn"]
-        self.s3.create_bucket(Bucket=name)
-        self.s3.put_bucket_encryption(
-            Bucket=name,
-            ServerSideEncryptionConfiguration={
-                "Rules": [{"ApplyServerSideEncryptionByDefault": {"SSEAlgorithm": "aws:kms", "KMSMasterKeyID": key}}]
-            },
-        )
-        return name
+def _create_bucket(clients: Clients) -> str:
+    name, key = _new_name(), clients.kms.create_key()["KeyMetadata"]["Arn"]
+    clients.s3.create_bucket(Bucket=name)
+    rule: Any = {"ApplyServerSideEncryptionByDefault": {"SSEAlgorithm": "aws:kms", "KMSMasterKeyID": key}}
+    clients.s3.put_bucket_encryption(Bucket=name, ServerSideEncryptionConfiguration={"Rules": [rule]})
+    return name
 
 
 def _new_name() -> str:

@@ -55,18 +55,18 @@ def running_stack(
 ) -> Iterator[Stack]:
     """`environment` adds to ours, for the settings and for the user's code."""
     harness = load_harness(app)
-    theirs = {**os.environ, **(environment or {})}
+    inherited = {**os.environ, **(environment or {})}
     with ExitStack() as stack:
-        stack.enter_context(_holding(data))
+        stack.enter_context(_locked(data))
         listener = stack.enter_context(gateway.listen(port))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         moto_url = stack.enter_context(emulator.moto_server())
         moto, postgres = Clients(moto_url), EmbeddedPostgres(data / "postgres")
-        _kept(data / "master-key", secrets.token_hex(32))
+        _read_or_create(data / "master-key", secrets.token_hex(32))
         variables = {
             "POWERTOOLS_LOG_LEVEL": "WARNING",
             "PYDANTIC_AI_NO_BANNER": "1",
-            **theirs,
+            **inherited,
             **(resources.at_endpoint(endpoint_url, moto, data) if endpoint_url else resources.built_in(moto, data)),
             "PYTHONPATH": os.pathsep.join(sys.path),
             "OUTLAST_APP": app,
@@ -88,29 +88,29 @@ def running_stack(
             stack.callback(engine.database.close)
             return engine
 
-        api_key = api_key or _kept(data / "api-key", generate_key())
-        ticking, deciding = new_engine(), new_engine()
+        api_key = api_key or _read_or_create(data / "api-key", generate_key())
+        sweeper_engine, workflow_engine = new_engine(), new_engine()
         try:
-            migrate.handle(ticking.database, manifest_of(harness), api_key)
-            ticking.codec.keyring.of(DEPLOYMENT)
+            migrate.handle(sweeper_engine.database, manifest_of(harness), api_key)
+            sweeper_engine.codec.keyring.of(DEPLOYMENT)
         except InvalidTag:
             raise LocalError(f"{data / 'master-key'} is not the key that this database was encrypted with.") from None
         except psycopg.Error as error:
             raise LocalError(f"Cannot set up the database: {error}") from None
-        forget_messages(ticking)  # moto starts empty, and it holds the schedules even with an endpoint
+        forget_messages(sweeper_engine)  # moto starts empty, and it holds the schedules even with an endpoint
 
         clients = Clients(endpoint_url) if endpoint_url else moto
         pollers, schedules = Pollers(clients), emulator.ScheduleClock(clients, settings, moto)
         stack.callback(pollers.join)
         stack.callback(sandboxes.close)
         stack.callback(pollers.stop)
-        pollers.poll(settings.queue_urls["workflow"], partial(workflow.handle, deciding), 1)
+        pollers.poll(settings.queue_urls["workflow"], partial(workflow.handle, workflow_engine), 1)
         pollers.poll(settings.queue_urls["model"], sandboxes.invoke, concurrency)
         pollers.poll(settings.queue_urls["tool"], sandboxes.invoke, concurrency)
 
         def tick() -> None:
-            sweeper.handle(ticking)
-            schedules.fire_due(ticking.now())
+            sweeper.handle(sweeper_engine)
+            schedules.fire_due(sweeper_engine.now())
 
         pollers.repeat(tick, TICK_SECONDS)
         stack.enter_context(gateway.serving(listener, partial(connect, settings)))
@@ -118,7 +118,7 @@ def running_stack(
 
 
 @contextmanager
-def _holding(data: Path) -> Iterator[None]:
+def _locked(data: Path) -> Iterator[None]:
     try:
         data.mkdir(parents=True, exist_ok=True)
         lock = (data / "lock").open("w")
@@ -132,7 +132,7 @@ def _holding(data: Path) -> Iterator[None]:
         yield
 
 
-def _kept(path: Path, new: str) -> str:
+def _read_or_create(path: Path, new: str) -> str:
     path.touch(0o600)
     if not path.read_text().strip():
         path.write_text(new)

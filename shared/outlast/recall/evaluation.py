@@ -43,12 +43,12 @@ def read_items(text: str) -> list[Item]:
     items = []
     for number, line in enumerate(text.split("\n"), 1):
         try:
-            items += [Item.model_validate_json(line)] if line.strip() else []
+            if line.strip():
+                items.append(Item.model_validate_json(line))
         except ValidationError as error:
             first = error.errors()[0]
-            raise LocalError(
-                " ".join([f"Line {number} of the fixture:", *map(str, first["loc"]), first["msg"]])
-            ) from None
+            cause = " ".join([*map(str, first["loc"]), first["msg"]])
+            raise LocalError(f"Line {number} of the fixture: {cause}") from None
     if not items:
         raise LocalError("The fixture has no items.")
     return items
@@ -61,10 +61,10 @@ def evaluate(items: Sequence[Item], model: Model, window: int) -> Iterator[Row]:
     with temporary_deployment(harness, chain=True) as deployment:
         for config in CONFIGS:
             for number, item in enumerate(items):
-                yield _try(deployment.client, f"{config}/{number}", item)
+                yield _run_item(deployment.client, f"{config}/{number}", item)
 
 
-def _try(client: Client, agent_id: str, item: Item) -> Row:
+def _run_item(client: Client, agent_id: str, item: Item) -> Row:
     for message in item.messages:
         client.send(agent_id, message or " ")
         if (agent := client.wait_for_agent(agent_id)).last_error:

@@ -31,9 +31,9 @@ def _respond(messages: list[ModelMessage], info: AgentInfo) -> ModelResponse:
     if not (told := _FACT.search(said)):
         return ModelResponse([TextPart("I see.")])
     notes = " ".join(f"The {subject} is {value}." for subject, value in known.items())
-    ways = {"memory": {"action": "add", "content": told[0]}, "save_progress": {"notes": notes}}
-    calls = [ToolCallPart(tool.name, ways[tool.name]) for tool in info.function_tools]
-    has_tried = isinstance(parts[-2], ToolCallPart) and parts[-2].tool_call_id != NOTES_CALL_ID if parts[1:] else False
+    arguments = {"memory": {"action": "add", "content": told[0]}, "save_progress": {"notes": notes}}
+    calls = [ToolCallPart(tool.name, arguments[tool.name]) for tool in info.function_tools]
+    has_tried = len(parts) > 1 and isinstance(parts[-2], ToolCallPart) and parts[-2].tool_call_id != NOTES_CALL_ID
     return ModelResponse([TextPart(f"Noted. {told[0]}.")] if has_tried or not calls else calls)
 
 
