@@ -89,7 +89,7 @@ def evaluate(
     sources = run_ids or [
         run.run_id for run in islice(client.runs(kind=kind, status=status, tenant=tenant, purpose="agent"), limit)
     ]
-    candidate = {"overlay": overlay and json_object(overlay.read_bytes()), "model": model}
+    candidate = {"overlay": json_object(overlay.read_bytes()) if overlay else None, "model": model}
     scoring = _scorer(scorer, judge_model, target)
     rows: list[dict[str, Any]] = []
     for batch in (sources[start : start + BATCH_SIZE] for start in range(0, len(sources), BATCH_SIZE)):
@@ -97,7 +97,7 @@ def evaluate(
             row = {"run_id": source, **_finish(client, started)}
             rows.append(row)
             details = "" if as_json else _details(row)
-            echo(f"[{len(rows)}/{len(sources)}] {source}: {row['result']}" + details, err=as_json)
+            echo(f"[{len(rows)}/{len(sources)}] {source}: {row['result']}{details}", err=as_json)
     results = [row["result"] for row in rows]
     echo_result(rows, as_json, f"{results.count('regression')} regressions in {len(rows)} runs.")
     if "regression" in results or "error" in results or not rows:

@@ -52,6 +52,5 @@ def consolidate(
         follow(client, client.start_pass(agent_id, tenant=tenant), as_json)
     else:
         firing = client.consolidate(tenant=tenant)
-        echo_result(
-            firing, as_json, f"{firing.due} of {firing.listed} agents were due. Started {firing.started} passes."
-        )
+        summary = f"{firing.due} of {firing.listed} agents were due. Started {firing.started} passes."
+        echo_result(firing, as_json, summary)

@@ -46,12 +46,10 @@ def run(
     """Start a run, follow it, and ask at each approval."""
     client, content = Client(), content_of(input, attach)
     settings: dict[str, Any] = {"context": context and json_object(context), "read_only": read_only}
-    settings |= {"state": state and json_object(state.read_bytes()), "memory_scope": memory_scope, "route": route}
-    settings |= {"max_steps": max_steps, "budget_tokens": tokens, "budget_usd_micros": micros(usd)}
-    started = client.start(
-        kind, content, thread_id=thread, tenant=tenant, stream=use_stream(stream, as_json), **settings
-    )
-    follow(client, started, as_json)
+    settings |= {"state": json_object(state.read_bytes()) if state else None, "memory_scope": memory_scope}
+    settings |= {"max_steps": max_steps, "budget_tokens": tokens, "budget_usd_micros": micros(usd), "route": route}
+    live = use_stream(stream, as_json)
+    follow(client, client.start(kind, content, thread_id=thread, tenant=tenant, stream=live, **settings), as_json)
 
 
 def use_stream(asked: bool | None, as_json: bool) -> bool:

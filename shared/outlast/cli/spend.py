@@ -48,8 +48,8 @@ def _ledger_row(e: LedgerEntry) -> list[object]:
 
 
 def _usage_row(t: UsageTotal, groups: list[str]) -> list[object]:
-    names = [getattr(t, name) for name in groups]
-    return [*names, t.requests, t.input_tokens, t.output_tokens, dollars(t.cost_usd_micros), t.unpriced, t.estimated]
+    keys = [getattr(t, name) for name in groups]
+    return [*keys, t.requests, t.input_tokens, t.output_tokens, dollars(t.cost_usd_micros), t.unpriced, t.estimated]
 
 
 @budgets.command("list")

@@ -44,4 +44,4 @@ def show_spend(request: Request) -> Json:
 
 
 def _amount(total: UsageTotal, unit: str) -> int:
-    return total.cost_usd_micros or 0 if unit == "cost" else total.input_tokens + total.output_tokens
+    return (total.cost_usd_micros or 0) if unit == "cost" else total.input_tokens + total.output_tokens
