@@ -4,22 +4,8 @@ import sys
 
 import typer
 
-from outlast.cli import (
-    agents,
-    approvals,
-    improving,
-    init,
-    keys,
-    kinds,
-    local,
-    memory,
-    meshes,
-    recall,
-    runs,
-    spend,
-    tenants,
-)
-from outlast.cli.output import say
+from outlast.cli import agents, approvals, improving, keys, kinds, local, memory, meshes, runs, spend, tenants
+from outlast.cli.output import echo
 from outlast.client.connection import ApiError
 from outlast.local.errors import LocalError
 
@@ -31,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(local.demo)
-app.command()(init.init)
+app.command()(local.init)
 app.command()(local.dev)
 app.command()(runs.run)
 app.add_typer(runs.app, name="runs")
@@ -48,7 +34,7 @@ app.command("kinds")(kinds.list_kinds)
 app.add_typer(kinds.profile, name="profile")
 app.add_typer(kinds.policy_commands("sampling"), name="sampling-policy")
 app.add_typer(kinds.policy_commands("refine"), name="refine-policy")
-app.command()(recall.recall)
+app.command()(local.recall)
 app.add_typer(keys.app, name="keys")
 app.command()(spend.usage)
 app.add_typer(spend.budgets, name="budgets")
@@ -68,6 +54,6 @@ def main() -> None:
         app(prog_name="outlast")
     except (ApiError, LocalError) as error:
         cause = " ".join(str(error).split())  # Postgres's errors come in several lines
-        say(f"Error: {cause}{_HINTS.get(getattr(error, 'code', ''), '')}", err=True)
+        echo(f"Error: {cause}{_HINTS.get(getattr(error, 'code', ''), '')}", err=True)
         # To a CI that `eval` gates, 1 would mean a regression.
         sys.exit(improving.EXIT_NOT_EVALUATED if sys.argv[1:2] == ["eval"] else 1)

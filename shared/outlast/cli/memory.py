@@ -4,14 +4,15 @@ from typing import Annotated
 
 import typer
 
+from outlast.cli.common import Yes
 from outlast.cli.following import follow
-from outlast.cli.output import AsJson, inline, say_one, say_table
-from outlast.cli.tenants import Yes, confirm_erasing
+from outlast.cli.output import AsJson, echo_result, echo_table, inline
+from outlast.cli.tenants import confirm_erasing
 from outlast.client import Client
 
 Scope = Annotated[str, typer.Argument(help="A named agent's is agent:KIND/NAME.")]
 
-app = typer.Typer(help="Read, forget and consolidate memory.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Read, forget and consolidate memory.", no_args_is_help=True)
 
 
 @app.command()
@@ -19,18 +20,15 @@ def show(scope: Scope, tenant: str | None = None, as_json: AsJson = False) -> No
     """Show a scope's entries."""
     memory = Client().memory(scope, tenant=tenant)
     lines = [f"{block}: {inline(entry)}" for block, entries in memory.blocks.items() for entry in entries]
-    say_one(memory, as_json, "\n".join(lines) or "It is empty.")
+    echo_result(memory, as_json, "\n".join(lines) or "It is empty.")
 
 
 @app.command()
 def episodes(scope: Scope, tenant: str | None = None, as_json: AsJson = False) -> None:
     """List a scope's episodes."""
-    say_table(
-        Client().episodes(scope, tenant=tenant),
-        as_json,
-        "AT CONSOLIDATED TEXT",
-        lambda episode: (episode.at, "yes" if episode.consolidated else "no", episode.text),
-    )
+    found = list(Client().episodes(scope, tenant=tenant))
+    rows = ((episode.at, "yes" if episode.consolidated else "no", episode.text) for episode in found)
+    echo_table(found, as_json, "AT CONSOLIDATED TEXT", rows)
 
 
 @app.command()
@@ -39,7 +37,7 @@ def forget(scope: Scope, tenant: str | None = None, yes: Yes = False, as_json: A
     confirm_erasing(yes, f"the memory {scope}")
     client = Client()
     client.forget(scope, tenant=tenant)
-    say_one(client.memory(scope, tenant=tenant), as_json, "Forgotten.")
+    echo_result(client.memory(scope, tenant=tenant), as_json, "Forgotten.")
 
 
 @app.command()
@@ -54,4 +52,5 @@ def consolidate(
         follow(client, client.start_pass(agent_id, tenant=tenant), as_json)
     else:
         firing = client.consolidate(tenant=tenant)
-        say_one(firing, as_json, f"{firing.due} of {firing.listed} agents were due. Started {firing.started} passes.")
+        summary = f"{firing.due} of {firing.listed} agents were due. Started {firing.started} passes."
+        echo_result(firing, as_json, summary)
