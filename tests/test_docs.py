@@ -9,6 +9,7 @@ import pytest
 from pydantic_ai.models.test import TestModel
 
 import outlast
+from outlast.features.mesh import MeshOptions
 from outlast.harness import manifest_of
 
 ROOT = Path(__file__).parents[1]
@@ -77,7 +78,9 @@ def test_the_workspace_sample_saves_a_file(outlast_deploy):
 
 
 def test_the_mesh_sample_offers_a_peer():
-    assert manifest_of(run_sample("docs/mesh.md").harness).kinds["planner"].mandate.peers == ("researcher",)
+    assert manifest_of(run_sample("docs/mesh.md").harness).kinds["planner"].options(MeshOptions).mandate.peers == (
+        "researcher",
+    )
 
 
 def test_the_sampling_sample_selects_a_draw(outlast_deploy):

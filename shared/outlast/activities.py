@@ -16,7 +16,6 @@ from outlast.loop.feature import load_all, load_named
 from outlast.loop.hooks import StepHooks
 from outlast.loop.phases import run_phases
 from outlast.loop.runner import Runner
-from outlast.loop.state import STATE
 from outlast.loop.step import Step, failure
 from outlast.loop.stored import LoopFacts, LoopTask
 from outlast.loop.tracing import step_span
@@ -54,7 +53,7 @@ class AgentActivities:
         except CorruptHistory as error:
             log_error("history is corrupt", error, run_id=run.id)
             return cannot_begin("corrupt_history", error)
-        state, task = STATE.validate_python(run.state), LoopTask.of(transcript.task)
+        state, task = worker.engine.workflows[run.workflow].load(run.state or {}), LoopTask.of(transcript.task)
         warm = self._warm.setdefault(transcript, WarmMessages())
         return run_phases(Step(worker, claim, revoked, state, task, transcript, warm, definition, hooks))
 

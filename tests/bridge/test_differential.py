@@ -1,9 +1,7 @@
 import inspect
 from contextlib import closing
 
-import psycopg
 import pytest
-from psycopg.conninfo import make_conninfo
 
 from outlast import Harness
 from outlast.local.in_process import Deployment
@@ -30,15 +28,10 @@ def worker(request):
 
 
 @pytest.fixture(scope="module")
-def deployment(outlast_postgres, worker):
-    """Shared, because a new database takes longer than most cases."""
-    name = f"differential_{worker}"
-    with psycopg.connect(outlast_postgres, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-        url = make_conninfo(outlast_postgres, dbname=name)
-        with closing(Deployment(Harness(), url, chain=worker == "warm")) as deployment:
-            yield deployment
-        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+def deployment(reused_database, worker):
+    """Shared, because a new deployment takes longer than most cases."""
+    with reused_database.lend() as url, closing(Deployment(Harness(), url, chain=worker == "warm")) as deployment:
+        yield deployment
 
 
 @pytest.mark.parametrize("name", CASES)

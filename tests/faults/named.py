@@ -9,7 +9,7 @@ from pydantic_ai.models.function import FunctionModel
 
 from outlast.engine import runs
 from outlast.features.agents import directory
-from outlast.features.memory import store
+from outlast.features.memory import scope_of_agent, store
 from outlast.loop.transcript import Transcripts
 from tests.faults.invariants import Record, history_folds_to_the_stored_state, no_task_is_left, require
 from tests.faults.users import after_steps, post
@@ -132,7 +132,7 @@ def each_wake_happens_once_and_never_early(life):
 def each_answer_is_delivered_and_is_one_episode(life):
     answered = [op for op in life.ops if op.status == "completed"]
     require({f"{op.id}:1" for op in answered} <= {entry["key"] for entry in life.noted("delivered")}, "deliveries")
-    memory = store.find(life.engine, store.Scope(None, store.scope_of_agent(life.agent.address)))
+    memory = store.find(life.engine, store.Scope(None, scope_of_agent(life.agent.address)))
     episodes = [row["run_id"] for row in store.episodes(life.engine, memory, 100)] if memory else []
     wanted = [op.id for op in life.caused_by("message") if op.status != "failed"]
     require(len(episodes) + len(life.of_type("task_abandoned")) == len(wanted) and {*episodes} <= {*wanted}, episodes)

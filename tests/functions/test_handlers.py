@@ -31,7 +31,12 @@ def test_a_bad_message_fails_alone_and_one_for_no_task_is_dropped(lambdas, name)
 
 
 def test_only_the_function_that_runs_user_code_imports_pydantic_ai():
-    program = "import sys; from outlast_functions import api, migrate, sweeper, workflow; print(sorted(sys.modules))"
+    program = """
+import sys
+from outlast.loop.feature import load_all
+from outlast_functions import api, migrate, sweeper, workflow
+load_all("upkeep"), load_all("erases")
+print(sorted(sys.modules))"""
     modules = subprocess.check_output([sys.executable, "-c", program], text=True)
 
     assert "'outlast.loop.flow'" in modules

@@ -127,6 +127,12 @@ def _ask_before_the_first_deploy(app):
     return reply
 
 
+def _steer_a_run_of_a_later_release(app):
+    run_id = app.run("refund").run_id
+    app.sql("UPDATE outlast.runs SET version = version + 1 WHERE id = %s", run_id)
+    return app.http("POST", f"/v1/runs/{run_id}/steer", json={"input": "more"})
+
+
 def _fill_an_inbox(app):
     app.tell("plain/full")
     app.client.control("plain/full", "pause")
@@ -234,6 +240,7 @@ CASES = {
     "429 inbox_full": _fill_an_inbox,
     "500 internal_error": _ask_with_no_table,
     "503 database_unavailable": _ask_with_no_database,
+    "503 newer_format": _steer_a_run_of_a_later_release,
     "503 not_deployed": _ask_before_the_first_deploy,
     # These move the clock, past the deadline of the approval that others use.
     "410 snapshot_gone": _read_files_that_were_reset,

@@ -9,6 +9,8 @@ from functools import partial
 from multiprocessing.connection import Connection
 from traceback import format_exc
 
+from outlast.loop.harness import manifest_of
+from outlast.loop.mandate import Mandate
 from overlap_app import build
 
 import outlast
@@ -19,9 +21,7 @@ from outlast.engine.database import Database
 from outlast.engine.sealing import LocalMasterKey
 from outlast.engine.worker import Worker
 from outlast.local.lambda_events import Context
-from outlast.loop.harness import manifest_of
 from outlast.loop.limits import Limits
-from outlast.loop.mandate import Mandate
 from outlast_functions import activity, api, migrate, sweeper, workflow
 
 

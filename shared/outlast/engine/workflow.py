@@ -26,12 +26,12 @@ class Extensible:
 
     @model_validator(mode="before")
     @classmethod
-    def _set_aside(cls, stored: Json) -> Json:
+    def _take_unknown(cls, stored: Json) -> Json:
         names = stored.keys() - cls.__dataclass_fields__.keys()
         return stored | {"unknown": {name: stored[name] for name in names}} if names else stored
 
     @model_serializer(mode="wrap")
-    def _put_back(self, dump: SerializerFunctionWrapHandler) -> Json:
+    def _put_unknown_back(self, dump: SerializerFunctionWrapHandler) -> Json:
         stored: Json = dump(self)
         return (stored.pop("unknown", None) or {}) | stored
 
@@ -132,10 +132,18 @@ class Workflow(Generic[State]):
     decide: Callable[[State | None, Event], tuple[State, Sequence[Command]]]
     is_suspended: Callable[[State], bool] = lambda state: False
     reported: tuple[str, ...] = ()  # the fields of its state that a parent learns at its end
+    _last: list[tuple[Json, State]] = field(default_factory=list, init=False, compare=False)
+
+    def load(self, stored: Json) -> State:
+        """A chained step and the decision after it read the same state, which is validated once."""
+        last = next(iter(self._last), None)
+        if last is None or last[0] is not stored:
+            self._last[:] = [last := (stored, self.state.validate_python(stored))]
+        return last[1]
 
     def fold(self, stored: Json | None, events: Sequence[Event]) -> tuple[State, list[Command]]:
         """Decide on each event in turn, as far as the run's end."""
-        state = None if stored is None else self.state.validate_python(stored)
+        state = None if stored is None else self.load(stored)
         commands: list[Command] = []
         for event in events:
             state, more = self.decide(state, event)

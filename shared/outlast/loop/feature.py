@@ -54,6 +54,10 @@ def features() -> Sequence[Feature]:
     _refuse_shared("task field", [(f.name, f.task.heirs) for f in found if f.task], LoopTask.heirs)
     _refuse_shared("kept text", [(f.name, f.kept.heirs) for f in found if f.kept])
     _refuse_shared("activity", [(f.name, f.activities) for f in found], ("model", "tool", "notify"))
+    return _in_order(found)
+
+
+def _in_order(found: Sequence[Feature]) -> Sequence[Feature]:
     ordered: dict[str, Feature] = {}
     while waiting := [feature for feature in found if feature.name not in ordered]:
         if not (ready := [feature for feature in waiting if ordered.keys() >= {*feature.after}]):

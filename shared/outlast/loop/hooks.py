@@ -7,8 +7,7 @@ set one thing to different values are an error.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import reduce
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from outlast.engine.worker import Claim, Outcome
@@ -141,17 +140,14 @@ T = TypeVar("T", bound=Adds | Offered)
 
 
 def joined(parts: Iterable[T | None]) -> T | None:
-    return reduce(_join_parts, found) if (found := [part for part in parts if part]) else None
-
-
-def _join_parts(one: T, other: T) -> T:
-    def join(name: str, ours: Any, theirs: Any) -> Any:
-        if ours is None or ours is False:
-            return theirs
-        return [*ours, *theirs] if isinstance(ours, list | tuple) else agreed(name, ours, theirs)
-
-    given = {name: value for name, value in vars(other).items() if value not in (None, False, (), {})}
-    return replace(one, **{name: join(name, getattr(one, name), value) for name, value in given.items()})
+    if len(found := [part for part in parts if part]) < 2:
+        return found[0] if found else None
+    whole: Json = {}
+    for name, value in (each for part in found for each in vars(part).items() if each[1] not in (None, False, (), {})):
+        if name in whole:
+            value = [*whole[name], *value] if isinstance(value, list | tuple) else agreed(name, whole[name], value)
+        whole[name] = value
+    return type(found[0])(**whole)
 
 
 def agreed(name: str, ours: Any, theirs: Any) -> Any:

@@ -31,7 +31,7 @@ def upgrade(stored: Any, version: int) -> Any:
 def upgrade_payload(type: str, payload: dict[str, Any], version: int) -> dict[str, Any]:
     """A task may hold a mandate, and a sample's holds the limits of each draw."""
     parts = {name: payload[name] for name in ("draw", "mandate") if name in payload and type == "run_started"}
-    return payload | upgrade(parts, version)
+    return {**payload, **upgrade(parts, version)}
 
 
 def _with_defaults(stored: Any) -> Any:

@@ -25,3 +25,7 @@ BEGIN
     END IF;
 END $$;
 UPDATE outlast.tasks SET max_attempts = 1000 WHERE type = 'ask_peer';
+
+-- A run's row is rewritten at every step. Postgres reclaims a page's dead rows only once its free space is under this
+-- reserve, which holds the largest row that stays inline. With less, a long run could leave page after page behind.
+ALTER TABLE outlast.runs SET (fillfactor = 75);
