@@ -130,3 +130,13 @@ def test_a_delivery_is_retried_under_one_key_and_holds_up_nothing(deploy):
     assert (agent.status, agent.last_error) == ("idle", None)
     deployment.advance(timedelta(days=2))
     assert tries == [(AGENT, f"{agent.incarnation}:s1:1")] * 4
+
+
+def test_the_loop_guard_lets_a_run_poll_across_follow_ups(deploy):
+    polls = [call("lookup"), book(60)]
+    bot = Bot(watch=polls, followup=polls)
+    deployment = deploy(bot.agent(), followups={"max_chain": 7})
+    run_id = deployment.client.start("support", "watch").run_id
+    deployment.advance(8 * 3600)
+
+    assert (deployment.client.get(run_id).stop, bot.heard.count("followup")) == ("completed", 7)

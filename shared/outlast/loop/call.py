@@ -23,7 +23,7 @@ from outlast.loop.round import CallRecord
 from outlast.loop.runner import Overran
 from outlast.loop.state import APPROVAL, RESULT
 from outlast.loop.step import Step, counted, failure
-from outlast.loop.tools import effect_of, fingerprint
+from outlast.loop.tools import effect_of, is_unchanged
 
 
 @dataclass
@@ -33,7 +33,7 @@ class _Checks:
     round: int
 
     def admit(self, tool: ToolDefinition | None) -> None:
-        if (tool and fingerprint(tool)) != self.call.fingerprint:
+        if not (is_unchanged(tool, self.call.fingerprint) if tool else self.call.fingerprint is None):
             change = "has changed" if tool else "was removed"
             raise ToolFailed(f"Not run: the tool `{self.call.tool}` {change} since this call was made.")
 

@@ -10,6 +10,8 @@ from outlast.loop.names import Labels
 from outlast.loop.policy import EFFECTS, Effect
 
 _LABELS = TypeAdapter(Labels)
+_SETS = ("required", "enum", "type", "anyOf", "oneOf", "allOf")
+_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 
 
 def effect_of(tool: ToolDefinition) -> Effect:
@@ -36,9 +38,29 @@ def declares(tool: ToolDefinition | None, flag: str) -> bool:
 
 
 def fingerprint(tool: ToolDefinition) -> str:
-    """Changes with the tool's effect or what its schema accepts, but not with its wording."""
-    text = json.dumps([effect_of(tool), _without_wording(tool.parameters_json_schema)], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    """Changes with the tool's effect or what its schema accepts, but not with its wording or its order."""
+    return _digest(tool, _in_order(_without_wording(tool.parameters_json_schema)))
+
+
+def is_unchanged(tool: ToolDefinition, recorded: str | None) -> bool:
+    """A fingerprint from format 1 has the schema's lists in the order that they had."""
+    return recorded == fingerprint(tool) or recorded == _digest(tool, _without_wording(tool.parameters_json_schema))
+
+
+def _digest(tool: ToolDefinition, schema: object) -> str:
+    return hashlib.sha256(json.dumps([effect_of(tool), schema], sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _in_order(schema: object, keyword: str = "") -> object:
+    """A value such as a `default` or one of an `enum` is data, in which order counts."""
+    if isinstance(schema, list):
+        items = schema if keyword == "enum" else [_in_order(item) for item in schema]
+        return sorted(items, key=lambda item: json.dumps(item, sort_keys=True)) if keyword in _SETS else items
+    if not isinstance(schema, dict):
+        return schema
+    if keyword in _BY_NAME:
+        return {name: _in_order(value) for name, value in schema.items()}
+    return {key: value if key in ("const", "default") else _in_order(value, key) for key, value in schema.items()}
 
 
 def _without_wording(schema: object) -> object:

@@ -13,7 +13,8 @@ def with_followups(inner: Decide) -> Decide:
     def decide(state: State | None, event: Event) -> Transition:
         if state and event.type == "followup_due":
             state = state.noting(FollowupFacts(booking=None, chain=FollowupFacts.of(state.facts).chain + 1))
-            return next_turn(replace(state, prepared=False, free_rounds=state.rounds))
+            # Time has passed, so the same call is a poll and not a loop. `max_chain` bounds those.
+            return next_turn(replace(state, prepared=False, free_rounds=state.rounds, recent=()))
         state, commands = inner(state, event)
         completed = (end := end_of(commands)) and end.status == "completed"
         if completed and (delay := FollowupFacts.of(state.facts).booking) and not AgentFacts.of(state.facts).op:
