@@ -11,8 +11,8 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from outlast.engine.rows import Run, StoredEvent
 from outlast.logs import logger
-from outlast.loop.state import LOOP
-from outlast.metric_names import METRIC_OF_EVENT, METRIC_OF_STATUS, NAMESPACE, REDONE
+from outlast.loop.state import LOOP, OUTAGE
+from outlast.metric_names import METRIC_OF_EVENT, METRIC_OF_STATUS, NAMESPACE, OUTAGE_WAITS, REDONE
 
 T = TypeVar("T")
 Handler = Callable[[dict[str, Any], LambdaContext], T]
@@ -43,6 +43,8 @@ def observe(run: Run, events: Sequence[StoredEvent]) -> None:
         name = METRIC_OF_STATUS[run.status] if event.type == "run_ended" else METRIC_OF_EVENT.get(event.type)
         if name and run.workflow == LOOP:
             count(name)
+        if event.data.get("waiting_for") == OUTAGE:
+            count(OUTAGE_WAITS)
         logger.info(event.type, extra={"run_id": run.id, "sequence": event.sequence, "trace_id": run.trace_id})
     if any("attempt" in event.data for event in events):
         count(REDONE)

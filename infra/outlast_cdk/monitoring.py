@@ -10,7 +10,16 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
-from outlast.metric_names import METRIC_OF_EVENT, METRIC_OF_STATUS, NAMESPACE, QUEUE_AGE, REDONE, STALLED, SWEPT
+from outlast.metric_names import (
+    METRIC_OF_EVENT,
+    METRIC_OF_STATUS,
+    NAMESPACE,
+    OUTAGE_WAITS,
+    QUEUE_AGE,
+    REDONE,
+    STALLED,
+    SWEPT,
+)
 from outlast_cdk.queues import Queues
 
 MINUTE = cdk.Duration.minutes(1)
@@ -46,7 +55,7 @@ class Monitoring(Construct):
         graphs: dict[str, list[cloudwatch.IMetric]] = {
             "Runs ended": [*map(self._metric, METRIC_OF_STATUS.values())],
             "Activity": [*map(self._metric, METRIC_OF_EVENT.values())],
-            "Repairs": [self._metric(REDONE), self._metric(SWEPT), stalled],
+            "Repairs": [self._metric(REDONE), self._metric(SWEPT), self._metric(OUTAGE_WAITS), stalled],
             "Queue age": [age],
             "Function errors": [f.metric_errors(label=name) for name, f in functions.items()],
             "Function throttles": [f.metric_throttles(label=name) for name, f in functions.items()],

@@ -38,6 +38,7 @@ class ProfileArguments(TypedDict, total=False):
     budget_tokens: int | None
     budget_usd_micros: int | None
     approval_timeout: float | timedelta
+    outage_timeout: float | timedelta
     max_request_bytes: int
     read_only: bool
     loop_guard: bool

@@ -11,4 +11,5 @@ METRIC_OF_EVENT = {
     "notification_failed": "WebhookFailures",
 }
 METRIC_OF_STATUS = {status: f"Runs{status.title()}" for status in ("completed", "stopped", "failed", "cancelled")}
+OUTAGE_WAITS = "OutageWaits"
 REDONE, SWEPT, STALLED, QUEUE_AGE = "StepsRedone", "TasksSwept", "StalledRuns", "QueueAgeSeconds"

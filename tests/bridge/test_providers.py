@@ -67,7 +67,7 @@ def test_a_rate_limit_is_retried_only_after_the_time_it_names(outlast_deploy, se
 
     deployment.advance(29)
     assert len(server.bodies) == 1
-    deployment.advance(1)
+    deployment.advance(17)  # with the most jitter
 
     assert (len(server.bodies), deployment.client.get(started.run_id).output) == (2, "done")
 
@@ -77,7 +77,7 @@ def test_a_rate_limit_is_retried_only_after_the_time_it_names(outlast_deploy, se
 def test_only_a_server_error_is_retried(outlast_deploy, serve, provider, status, requests, code):
     server = serve(provider, errors=[status] * 4)
 
-    failed = run(outlast_deploy(support(server.model())))
+    failed = run(outlast_deploy(support(server.model())), outage_timeout=0)
 
     assert (failed.status, failed.failure.code, len(server.bodies)) == ("failed", code, requests)
 

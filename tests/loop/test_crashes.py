@@ -53,7 +53,7 @@ def failing(*errors):
 
 def test_a_turn_is_retried_on_a_timer_and_crashes_count_among_its_attempts(deploy):
     script = Script(failing(*[ModelHTTPError(503, "m")] * 9))
-    deployment = deploy(script.agent())
+    deployment = deploy(script.agent(), outage_timeout=0)
     deployment.crash_next("model")
     started = deployment.client.start("support", "hi")
 
@@ -139,7 +139,7 @@ def test_a_call_that_fails_after_a_lost_attempt_is_not_said_to_have_done_nothing
     def deps(run):
         if shop.ran and len(steps := shop.keys) == 1:
             steps.append("failed once")
-            raise ConnectionError
+            raise ValueError
 
     deployment = deploy(shop.agent(), deps=deps)
     deployment.crash_next("tool")

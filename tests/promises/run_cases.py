@@ -226,8 +226,9 @@ CASES = {
     "stopped turn_cap_reached": lambda app: app.child(
         app.wait(app.client.evaluate(app.run("lookup").run_id, max_turns=1)), "e1"
     ),
+    "completed completed after an outage": lambda app: app.run("lookup", "blinking"),
     "failed model_error": lambda app: app.run("bad request"),
-    "failed model_unavailable": lambda app: app.run("outage"),
+    "failed model_unavailable": lambda app: app.run("timeout"),
     "failed model_recovery_exhausted": _fail_while_streaming,
     "failed agent_error": lambda app: app.run("bug"),
     "failed plugin_result_invalid": lambda app: app.run(kind="spoiled"),

@@ -1,5 +1,6 @@
 """One harness in which every error, event and stop can be provoked, through the public names alone."""
 
+import itertools
 import json
 import threading
 from contextlib import contextmanager
@@ -50,7 +51,7 @@ REPLIES = {
     "ramble": [ModelResponse([TextPart("and")], finish_reason="length")],
     "flood": ["x" * 2 * MIB],
     "bad request": [ModelHTTPError(400, "model")],
-    "outage": [ModelHTTPError(503, "model")],
+    "timeout": [ModelHTTPError(408, "model")],
     "bug": [ValueError()],
 }
 
@@ -145,6 +146,8 @@ class App:
         harness.add(keeper, memory=True, episodes=episodes, workspace=True, mesh="desk")
         harness.add(agent("learner"), memory={"blocks": {"memory": 20}}, episodes=episodes | {"trigger": 1})
         harness.add(agent("plain"))
+        steps = itertools.count()
+        harness.add(agent("blinking", lookup), deps=lambda run: broken() if next(steps) == 1 else None)
         harness.add(agent("private"), tenant="acme")
         harness.add(agent("uncapped"), max_request_bytes=0)
         harness.add(agent("booking"), followups=True, deliver=broken)

@@ -48,6 +48,7 @@ FORMAT_1_LIMITS = {
     "model_attempts": 4,
     "unattended": False,
     "remembers": False,
+    "outage_timeout": 86_400,  # for runs that began before there was one
     "usage_limits": {
         "request_limit": 1000,
         "tool_calls_limit": None,

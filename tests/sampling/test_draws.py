@@ -256,7 +256,7 @@ def test_an_unscored_run_fails_with_its_infrastructure_and_a_scored_one_rejects_
     def down(messages):
         raise ModelHTTPError(503, "model")
 
-    deployment = sampler(Bot(hello=[down]), model_recovery=recovery)
+    deployment = sampler(Bot(hello=[down]), model_recovery=recovery, outage_timeout=0)
     assert sample(deployment, draws=1).failure.code == code
     [draw] = sample(deployment, draws=1, scorer={"id": "exact_match", "target": "x"}).output["draws"]
     assert draw["verdict"] == {"reject": "The draw stopped as failed."}

@@ -169,12 +169,12 @@ def test_a_turn_blocked_by_a_reservation_waits_with_no_worker_and_no_attempt(dep
     assert spent(deployment) <= 10_000
 
 
-def test_a_check_that_fails_calls_no_model_and_uses_an_attempt(deploy, sql):
-    deployment = deploy((model := Billed()).agent())
+def test_a_check_that_fails_calls_no_model_and_is_waited_out(deploy, sql):
+    deployment = deploy((model := Billed()).agent(), outage_timeout=600)
     sql("ALTER FUNCTION outlast.reserve RENAME TO broken")
     done = run(deployment)
 
-    assert (event_types(deployment, done).count("turn_failed"), model.requests) == (4, [])
+    assert (event_types(deployment, done).count("turn_failed") > 8, model.requests) == (True, [])
     assert "the budget could not be checked" in done.failure.message
 
 

@@ -68,7 +68,8 @@ def test_a_model_with_no_price_is_flagged_and_an_odd_id_is_not_stored(deploy, na
     ("error", "status", "has_prompt", "reply"),
     [
         (ModelHTTPError(429, "m"), "rate_limited", False, 0),
-        (ModelHTTPError(500, "m"), "failed", True, 0),
+        (ModelHTTPError(500, "m"), "refused", False, 0),
+        (ModelHTTPError(408, "m"), "failed", True, 0),
         (TimeoutError(), "failed", True, 8192),
     ],
 )
@@ -119,7 +120,7 @@ def test_each_member_of_a_fallback_has_its_own_row(deploy):
     run(deployment)
 
     assert [(row.model, row.status) for row in deployment.client.ledger()] == [
-        ("function:down", "failed"),
+        ("function:down", "refused"),
         ("function:priced", "ok"),
     ]
 

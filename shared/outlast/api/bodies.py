@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from outlast.api.content import ClientToolsets, Input
 from outlast.api.problems import Problem
 from outlast.engine.workflow import Json
-from outlast.loop.limits import Count, Narrowing, UsageBounds
+from outlast.loop.limits import Count, Narrowing, SecondsOrZero, UsageBounds
 from outlast.loop.names import PLAIN, Label, Labels, Plain
 from outlast.wire import Role, RunState
 
@@ -25,6 +25,7 @@ class Body(BaseModel):
 
 
 class _RunSettings(Narrowing, Body):
+    outage_timeout: SecondsOrZero | None = Field(None, description="For how long a step waits out an outage.")
     max_request_bytes: Count | None = None
     read_only: bool | None = None
     loop_guard: bool | None = None

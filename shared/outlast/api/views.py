@@ -1,6 +1,7 @@
 """Rows as the API shows them."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 from outlast import wire
 from outlast.api.hooks import api_hooks
@@ -26,6 +27,7 @@ _SHOWN = {
     "steered": ("input",),
     "turn_failed": ("failure",),
     "tool_failed": ("failure",),
+    "tool_postponed": ("failure",),
 }
 # And of its data. The rest is the engine's own, and free to change.
 _PUBLIC = {
@@ -65,7 +67,7 @@ def summary(run: Run) -> Json:
 
 def as_it_stands(engine: Engine, run: Run) -> Run:
     """A child that was waiting may have had its answer, which those above it have yet to hear of."""
-    answered = run.status == "suspended" and not any(waiting(engine, run).values())
+    answered = run.status == "suspended" and not any(open_waits_of(engine, run).values())
     return replace(run, status="running") if answered else run
 
 
@@ -73,7 +75,16 @@ def whole(engine: Engine, run: Run) -> wire.Run:
     result = history.result_of(engine, run)
     details = {name: value for hooks in api_hooks() for name, value in hooks.details(run).items()}
     details |= {"output": result.get("output"), "failure": failure(result) if run.status == "failed" else None}
-    return wire.Run.model_validate(summary(run) | waiting(engine, run) | details)
+    details["waiting"] = waiting(engine, run)
+    return wire.Run.model_validate(summary(run) | open_waits_of(engine, run) | details)
+
+
+def waiting(engine: Engine, run: Run) -> wire.Waiting | None:
+    if run.ended_at or not (wait := (run.state or {}).get("waiting")):
+        return None
+    (first, _), (last, payload) = (history.event_at(engine, run.id, wait[end]) for end in ("first", "last"))
+    cause, retry_at = payload.get("failure", {}).get("message"), last.at + timedelta(seconds=last.data["retry_after"])
+    return wire.Waiting(reason=wait["reason"], cause=cause, since=first.at, retry_at=retry_at)
 
 
 def failure(result: Json) -> Json:
@@ -81,7 +92,7 @@ def failure(result: Json) -> Json:
     return cause
 
 
-def waiting(engine: Engine, run: Run) -> Json:
+def open_waits_of(engine: Engine, run: Run) -> Json:
     def open_waits(type: str) -> list[waits.Wait]:
         return waits.oldest_open(engine, type, tenant=None, run_id=run.id, after=("", 0), limit=MAX_LISTED_APPROVALS)
 

@@ -54,7 +54,7 @@ class ModelStep:
     carry: Json | None = None  # None in the first step
     results: RoundResults = field(default_factory=RoundResults)
     steers: Sequence[Json] = ()  # parts to add to the request
-    last_attempt: bool = True
+    will_retry: Callable[[], bool] = bool  # asked after a failure that passes
     failed_usage: RunUsage = field(default_factory=RunUsage)  # of earlier attempts at this turn
     continuation: str | None = None  # with it, a response that breaks off is kept, and this follows it
     cannot_answer: Callable[[], bool] = bool  # whether the response is one that cannot be the run's answer
@@ -81,7 +81,7 @@ class ModelStep:
                 transient = retry_after(error) is not None
                 if transient and self.continuation:
                     self._keep_broken_response(run, turn, self.continuation)
-                if not ((transient and not self.last_attempt) or isinstance(error, Halt)):
+                if not ((transient and self.will_retry()) or isinstance(error, Halt)):
                     raise
                 passing = error
         if passing:

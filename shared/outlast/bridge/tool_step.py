@@ -33,13 +33,17 @@ from outlast.bridge import messages as codec
 from outlast.bridge import submissions
 from outlast.bridge.arguments import as_validated
 from outlast.bridge.carry import Carry, Effects, Run
-from outlast.bridge.errors import describe
+from outlast.bridge.errors import describe, retry_after
 from outlast.bridge.messages import Json
 from outlast.bridge.opening import Gate, Opening
 
 
 class Denied(ToolFailed):
     """The call must not run. The model is told why."""
+
+
+class NotBegun(Exception):
+    """Its cause is a failure that passes, and that came before the tool's body, so the call can be made again."""
 
 
 class Checks(Protocol):
@@ -72,8 +76,12 @@ class _ToolGate(Gate):
     call: ToolCallPart
     approved: bool
     denied: bool = False
+    began: bool = False
     arguments: Json | None = None
     awaits: Awaits | None = None
+
+    def can_begin_again(self, error: Exception) -> bool:
+        return not self.began and retry_after(error) is not None
 
     def _is_nested(self, call: ToolCallPart) -> bool:
         return (call.tool_call_id, call.tool_name) != (self.call.tool_call_id, self.call.tool_name)
@@ -97,6 +105,7 @@ class _ToolGate(Gate):
             raise
         if ask and (nested or not self.approved):
             raise ApprovalRequired
+        self.began = True
         return args
 
     async def handle_deferred_tool_calls(
@@ -153,6 +162,8 @@ async def run_tool_step(
         raise
     except Exception as error:
         if result is None:  # otherwise only the clean-up failed, and the model must still learn what ran
+            if gate.can_begin_again(error):
+                raise NotBegun from error
             result = ToolResult([_failure(call, error)])
     if result is None:  # `on_run_error` recovered from spent retries
         assert run.result
@@ -184,7 +195,9 @@ async def _execute(
             CallToolsNode(response, {call.tool_call_id: given} if given else None, _answered_calls=others)
         )
     except Exception as error:
-        if tool and isinstance(error, ToolRetriesExceeded) and error.tool_name == tool.name:
+        if gate.can_begin_again(error) or (
+            tool and isinstance(error, ToolRetriesExceeded) and error.tool_name == tool.name
+        ):
             raise
         unknown = tool is None and isinstance(error, ToolRetriesExceeded) and error.__cause__
         parts: list[ModelRequestPart] = [_failure(call, ToolFailed(str(unknown)) if unknown else error)]

@@ -65,6 +65,8 @@ def _progress(event: Event) -> str | None:
     match event.type:
         case "tool_completed":
             return f"{fields['tool'] or 'unknown tool'}: {fields['outcome']}"
+        case "turn_failed" | "tool_postponed" if "waiting_for" in fields:
+            return f"waiting out an outage, for {fields['retry_after']:.0f} s: {fields['failure']['message']}"
         case "turn_failed":
             return f"the model call failed: {fields['failure']['message']}"
         case "wait_expired":

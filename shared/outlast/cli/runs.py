@@ -91,6 +91,9 @@ def show(run_id: str, as_json: AsJson = False) -> None:
     """Show a run's result, or what it waits for."""
     run = Client().get(run_id)
     waiting = [f"Waiting on {a.signal}: {a.tool} {inline(a.arguments)}" for a in (*run.approvals, *run.deferred)]
+    if wait := run.waiting:
+        times = f"since {wait.since:%F %T %Z}; it tries again at {wait.retry_at:%T}"
+        waiting.append(f"Waiting ({wait.reason}) {times}. {wait.cause or ''}".rstrip())
     echo_result(run, as_json, "\n".join([result(run), *waiting]))
 
 

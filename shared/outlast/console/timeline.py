@@ -19,6 +19,7 @@ _TITLES = {
     "wait_answered": ("Answered by {by}: {decision}", ""),
     "wait_expired": ("No answer came in time", "warn"),
     "tool_completed": ("Tool {tool}: {outcome}", ""),
+    "tool_postponed": ("A call could not begin", "warn"),
     "tool_failed": ("A tool failed the run", "failed"),
     "task_abandoned": ("Gave up on a {task} step, whose worker was lost in every attempt", "failed"),
     "delegation_requested": ("Delegating to {peer}", ""),

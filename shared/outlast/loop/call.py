@@ -10,13 +10,15 @@ from pydantic_ai.messages import ToolReturnPart
 
 from outlast.bridge.errors import describe
 from outlast.bridge.messages import json_size
-from outlast.bridge.tool_step import Awaits, Denied, ToolResult, run_tool_step
+from outlast.bridge.tool_step import Awaits, Denied, NotBegun, ToolResult, run_tool_step
 from outlast.engine.lease import is_held
 from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
+from outlast.logs import log_error
 from outlast.loop.approvals import ask
 from outlast.loop.context import CURRENT_CALL, CallInfo
 from outlast.loop.hooks import JudgedCall
+from outlast.loop.outages import wait_out
 from outlast.loop.policy import UNDECIDED, Deny, Verdict
 from outlast.loop.results import fit
 from outlast.loop.round import CallRecord
@@ -68,6 +70,8 @@ def make_call(step: Step) -> list[Outcome]:
     assert round
     assert carry is not None
     call, interruptible = round.calls[position], step.state.calls[position].interruptible
+    if step.state.interrupted and step.claim.task.input.get("postponed"):
+        return [Outcome("tool_postponed", {"position": position})]
     key = hashlib.sha256(f"{step.info.run_id}:{round.step}:{position}".encode()).hexdigest()[:32]
     approval = ToolApproved(override_args=call.decision.get("arguments")) if call.decision else None
 
@@ -85,6 +89,13 @@ def make_call(step: Step) -> list[Outcome]:
         result = step.run(run(), harness.tool_timeout, step.revoked if interruptible else None)
     except ToolRetriesExceeded as error:
         return [failure("tool_failed", "tool_retries_exhausted", error, position=position)]
+    except NotBegun as failed:
+        assert failed.__cause__
+        log_error("a call could not begin", failed.__cause__, run_id=step.info.run_id)
+        if wait := wait_out(step, failed.__cause__):
+            again = {"position": position, "input": step.claim.task.input | {"postponed": True}}
+            return [failure("tool_postponed", "agent_error", failed.__cause__, **wait, **again)]
+        result = error_result(describe(failed.__cause__))
     except Overran:
         result = error_result(f"The call passed `tool_timeout` ({harness.tool_timeout:g} s). Its outcome is unknown.")
     except Exception as error:

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from outlast.engine.workflow import Command, End, Event, OpenWait, Record, StartActivity
+from outlast.engine.workflow import Command, End, Event, Json, OpenWait, Record, StartActivity
 from outlast.loop.limits import Limits
-from outlast.loop.state import APPROVAL, CALLS, PLACEHOLDER_BYTES, RESULT, State
+from outlast.loop.state import APPROVAL, CALLS, PLACEHOLDER_BYTES, RESULT, Call, State, Waiting
 
 TOOL_ATTEMPTS = 3
 NOTIFY_PAUSES = (5, 30, 120, 600, 1800, 3600, 4 * 3600, 12 * 3600)
 GUARD_WINDOW, GUARD_WARNS_AT, GUARD_STOPS_AT = 30, 3, 5
+_ENDS_A_WAIT = ("prepared", "turn_completed", "turn_failed", "tool_completed", "approval_requested", "result_requested")
 
 Transition: TypeAlias = tuple[State, list[Command]]
 Decide: TypeAlias = Callable[[State | None, Event], Transition]  # a feature's flow wraps one in another
@@ -27,9 +28,19 @@ def decide(state: State | None, event: Event) -> Transition:
         state = state.noting(data["facts"])
     if data.keys() & {"usage", "unpriced", "labels"}:
         state = state.adding(data.get("usage", {}), data.get("unpriced", 0), data.get("labels", ()))
+    if "waiting_for" in data:
+        state = _waiting(state, event)
+    elif state.waiting and event.type in _ENDS_A_WAIT:
+        state = replace(state, waiting=None, postponements=0)
     transition = _TRANSITIONS.get(event.type)
     state, commands = transition(state, event) if transition else (state, [])
     return state, commands + _end_if_interrupted(state) if state.interrupted and not end_of(commands) else commands
+
+
+def _waiting(state: State, event: Event) -> State:
+    reason, before = event.data["waiting_for"], state.waiting
+    waiting = Waiting(reason, before.first if before and before.reason == reason else event.sequence, event.sequence)
+    return replace(state, waiting=waiting, postponements=state.postponements + 1)
 
 
 def end_of(commands: list[Command]) -> End | None:
@@ -99,6 +110,8 @@ def _answered(state: State, event: Event) -> Transition:
 
 
 def _turn_failed(state: State, event: Event) -> Transition:
+    if "waiting_for" in event.data:
+        return _turn_postponed(state, event)
     state = replace(state, failed_attempts=state.failed_attempts + event.data.get("attempt", 1))
     if "retry_after" not in event.data or state.failed_attempts >= state.limits.model_attempts:
         return _fail(state, event)
@@ -108,8 +121,9 @@ def _turn_failed(state: State, event: Event) -> Transition:
 def _turn_postponed(state: State, event: Event) -> Transition:
     """It spends no attempt. Its next claim reserves nothing ahead, since it may well have to wait again."""
     lost = event.data.get("attempt", 1) - 1
-    state = replace(state, failed_attempts=state.failed_attempts + lost, postponements=state.postponements + 1)
-    return next_turn(replace(state, forecast=None), delay=event.data["retry_after"])
+    return next_turn(
+        replace(state, failed_attempts=state.failed_attempts + lost, forecast=None), delay=event.data["retry_after"]
+    )
 
 
 def _fail(state: State, event: Event) -> Transition:
@@ -143,9 +157,21 @@ def _advance(state: State) -> Transition:
         if call.status == "ready":
             calls[position] = replace(call, status="running")
             name = f"after:{call.signal}" if call.signal else f"tool:{state.rounds - 1}:{position}"
-            attempts = 1 if call.at_most_once else TOOL_ATTEMPTS
-            commands.append(StartActivity(name, "tool", "tool", attempts, {"position": position}))
+            commands.append(_tool_task(name, call, {"position": position}))
     return replace(state, calls=tuple(calls)), commands
+
+
+def _tool_task(name: str, call: Call, input: Json, delay: float = 0) -> StartActivity:
+    return StartActivity(name, "tool", "tool", 1 if call.at_most_once else TOOL_ATTEMPTS, input, delay)
+
+
+def _tool_postponed(state: State, event: Event) -> Transition:
+    """Its body has not begun, so an interrupt need not wait for it."""
+    data = event.data
+    if state.interrupted:
+        return with_call(state, data["position"], status="ready"), []
+    again = _tool_task(f"again:{event.sequence}", state.calls[data["position"]], data["input"], data["retry_after"])
+    return state, [again]
 
 
 def _accept(state: State) -> Transition:
@@ -232,6 +258,7 @@ _TRANSITIONS: dict[str, Callable[[State, Event], Transition]] = {
     "steered": lambda state, event: (replace(state, steers=state.steers + 1), []),
     "bound_reached": lambda state, event: (state, [End("stopped", event.data["stop"], event.sequence)]),
     "tool_completed": _tool_completed,
+    "tool_postponed": _tool_postponed,
     "tool_failed": _fail,
     "call_unanswered": lambda state, event: _finish(state, event.data["position"], "unanswered"),
     "task_abandoned": _task_abandoned,

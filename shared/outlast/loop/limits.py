@@ -16,11 +16,9 @@ YEAR_SECONDS = 365 * 24 * 3600
 Count = Annotated[int, Field(ge=0, le=2**31 - 1)]
 Positive = Annotated[int, Field(gt=0, le=2**31 - 1)]
 Amount = Annotated[int, Field(ge=0, le=10**15)]
-Seconds = Annotated[
-    float,
-    Field(gt=0, le=YEAR_SECONDS),
-    BeforeValidator(lambda time: time.total_seconds() if isinstance(time, timedelta) else time),
-]
+_MayBeATimedelta = BeforeValidator(lambda time: time.total_seconds() if isinstance(time, timedelta) else time)
+Seconds = Annotated[float, Field(gt=0, le=YEAR_SECONDS), _MayBeATimedelta]
+SecondsOrZero = Annotated[float, Field(ge=0, le=YEAR_SECONDS), _MayBeATimedelta]
 WaitSeconds = Annotated[Seconds, AfterValidator(lambda seconds: float(math.ceil(seconds)))]
 
 
@@ -77,6 +75,7 @@ class Bounds(Options):
     budget_tokens: Amount | None = None
     budget_usd_micros: Amount | None = None
     approval_timeout: Annotated[WaitSeconds, DELEGATE] = 3600
+    outage_timeout: Annotated[SecondsOrZero, DELEGATE] = 24 * 3600
     max_request_bytes: Annotated[Count, DELEGATE] = 2 * 1024 * 1024  # 0 is no cap
     read_only: bool = False
     loop_guard: Annotated[bool, DELEGATE] = True

@@ -64,8 +64,10 @@ class Round:
             case "wait_expired":
                 call.error = ("denied", "Not run: no approval came before the deadline.")
             case "tool_completed":
-                call.result, call.redone = payload, "attempt" in data
+                call.result, call.redone = payload, call.redone or "attempt" in data
                 self.recorded_parts |= {(event.sequence, i): part for i, part in enumerate(payload["parts"])}
+            case "tool_postponed":
+                call.redone |= "attempt" in data
             case "tool_failed":
                 call.error = ("failed", payload["failure"]["message"])
             case "task_abandoned":

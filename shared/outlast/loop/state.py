@@ -14,6 +14,7 @@ LOOP = "loop"  # the workflow's name
 OF_AN_AGENT = ("agent", "draw", "probe", "replay")  # the purposes of the runs in which the user's agent speaks
 # The room kept in a request for each call's error result, should its real one not fit.
 PLACEHOLDER_BYTES = 400
+OUTAGE = "outage"  # what a step waits for, when it is something that is down
 # What a wait is for. Its signal begins with this too.
 APPROVAL, RESULT = "tool_approval", "tool_result"
 
@@ -31,6 +32,15 @@ class Call(Extensible):
 
 
 @dataclass(frozen=True)
+class Waiting(Extensible):
+    """For something other than a person. Its events say since when, why, and until when."""
+
+    reason: str
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
 class State(Extensible):
     limits: Annotated[Limits, PlainSerializer(Limits.stored)]
     facts: dict[str, Any] = field(default_factory=dict)  # the features' own; an event's `facts` update them
@@ -40,7 +50,8 @@ class State(Extensible):
     turns: int = 0
     model_tasks: int = 0  # names them
     failed_attempts: int = 0  # at the turn in flight
-    postponements: int = 0  # of the turn in flight
+    postponements: int = 0  # of the step in flight
+    waiting: Waiting | None = None
     forecast: dict[str, Any] | None = None  # what to reserve for the next turn
     unpriced: int = 0
     steers: int = 0  # that no request has carried yet

@@ -25,6 +25,7 @@ from outlast.logs import log_error, logger
 from outlast.loop.approvals import ask
 from outlast.loop.hooks import JudgedCall
 from outlast.loop.live import LiveText
+from outlast.loop.outages import has_timed_out, seconds_left, wait_out
 from outlast.loop.policy import UNDECIDED, Deny, Verdict
 from outlast.loop.runner import Overran
 from outlast.loop.state import APPROVAL, PLACEHOLDER_BYTES
@@ -45,7 +46,7 @@ def take_turn(step: Step) -> list[Outcome]:
         transcript.carry,
         _round_results(step),
         transcript.steers,
-        last_attempt=task.attempt >= task.max_attempts,
+        will_retry=lambda: seconds_left(step) > 0 or not (has_timed_out(step) or task.attempt >= task.max_attempts),
         failed_usage=uncounted(transcript.failed_usage),
         continuation=recovery.continuation_prompt if recovery else None,
         cannot_answer=lambda: step.only_tool is not None,
@@ -120,14 +121,20 @@ def _round_results(step: Step) -> RoundResults:
     return RoundResults(round.parts(), [result["effects"] for result in results], output)
 
 
-def failed_turn(step: Step, error: Exception, spent: RunUsage) -> Outcome:
+def failed_turn(step: Step, error: Exception, spent: RunUsage, too_slow: str | None = None) -> Outcome:
     log_error("a turn failed", error, run_id=step.info.run_id)
-    if isinstance(error, Overran):
-        error = TimeoutError(f"the turn took longer than `model_timeout` ({step.harness.model_timeout:g} s)")
+    if overran := isinstance(error, Overran):
+        error = TimeoutError(
+            too_slow or f"the turn took longer than `model_timeout` ({step.harness.model_timeout:g} s)"
+        )
     data: Json = {"usage": counted(spent)} | (
         {"status": error.status_code} if isinstance(error, ModelHTTPError) else {}
     )
-    if (asked := retry_after(error)) is not None:
+    if not overran and (wait := wait_out(step, error)):
+        code, data = "model_unavailable", data | wait | {"usage": {}}
+    elif not overran and retry_after(error) is not None and has_timed_out(step):
+        code = "model_unavailable"
+    elif (asked := retry_after(error)) is not None:
         recovery, attempt = step.profile.model_recovery, _attempt(step)
         if recovery:
             backoff = random.uniform(0, min(recovery.max_delay, recovery.initial_delay * 2 ** (attempt - 1)))

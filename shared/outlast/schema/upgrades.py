@@ -18,6 +18,7 @@ _LIMITS = {
     "loop_guard": True,
     "unattended": False,
     "remembers": False,
+    "outage_timeout": 86400.0,  # which it did not have
     **dict.fromkeys(("max_total_tokens", "max_output_tokens", "budget_tokens", "budget_usd_micros")),
 }
 _MANDATE = {"max_depth": 3, "max_delegations": 16, "peers": [], "tools": None, "models": None, "read_only": False}

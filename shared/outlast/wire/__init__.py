@@ -87,7 +87,15 @@ class Delegation(BaseModel):
     tool_calls: int = 0
 
 
+class Waiting(BaseModel):
+    reason: str = Field(description="`outage`, `budget` or `cache`. More may be added.")
+    cause: str | None = Field(description="The last error.")
+    since: datetime
+    retry_at: datetime
+
+
 class Run(RunSummary):
+    waiting: Waiting | None = Field(None, description="Why a `running` run is getting no further just now.")
     delegations: list[Delegation] = Field(description="In its whole tree, in order of ending.")
     answer_rejections: list[str] = Field(description="The answer check's reasons.")
     output: Any
@@ -162,7 +170,7 @@ class LedgerEntry(BaseModel):
     tenant: str | None
     kind: str
     model: str
-    status: str = Field(description="`reserved`, `ok`, `unreported`, `rate_limited`, `failed` or `lost`.")
+    status: str = Field(description="`reserved`, `ok`, `unreported`, `rate_limited`, `refused`, `failed` or `lost`.")
     input_tokens: int
     output_tokens: int
     cache_read_tokens: int

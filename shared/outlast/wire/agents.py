@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 from pydantic import BaseModel, Field
 
 from outlast.wire import Approval, Failure, Page, Snapshot, Status
+from outlast.wire import Waiting as RunWaiting
 
 AgentStatus: TypeAlias = Literal["running", "waiting_approval", "idle", "paused", "parked"]
 Urgency: TypeAlias = Literal["queue", "steer", "interrupt"]
@@ -41,6 +42,7 @@ class Agent(AgentSummary):
     last_error: AgentError | None = Field(description="Until a later op goes well.")
     approvals: list[Approval]
     deferred: list[Approval]
+    waiting: RunWaiting | None = Field(None, description="Why its op is getting no further just now.")
     pause_reason: str | None
     heartbeat: Literal["profile", "off"] | dict[str, Any]
     flow_labels: list[str]

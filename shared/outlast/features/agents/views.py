@@ -73,9 +73,10 @@ def status_of(agent: Agent) -> str:
 def whole(agent: Agent) -> wire.Agent:
     engine, state = request.engine, agent.state
     op, answered = agent.op_id and runs.find(engine, agent.op_id), _run_holding(agent, "answer")
-    waiting = views.waiting(engine, op) if op else {"approvals": [], "deferred": []}
+    waiting = views.open_waits_of(engine, op) if op else {"approvals": [], "deferred": []}
     details = {
         "status": status_of(agent),
+        "waiting": views.waiting(engine, op) if op else None,
         "flow_labels": state.labels,
         "last_answer": answered and history.result_of(engine, answered).get("output"),
         "last_error": _last_error(agent),

@@ -31,7 +31,8 @@ def with_answer_check(inner: Decide) -> Decide:
 def _begin(state: State, answered: Event, count: int) -> Transition:
     facts = facts_for(HELPER, state.facts) | LoopFacts(budgets_above=state.budgets)
     facts |= SamplingFacts(score={"answer": answered.sequence})
-    start = start_of(Limits(max_request_bytes=state.limits.max_request_bytes), facts)
+    limits = Limits(max_request_bytes=state.limits.max_request_bytes, outage_timeout=state.limits.outage_timeout)
+    start = start_of(limits, facts)
     state = state.noting(SamplingFacts(checks=count, checking={"child": f"c{count}", "answer": answered.sequence}))
     return state, [StartChild(f"c{count}", LOOP, start, purpose="score")]
 

@@ -19,7 +19,6 @@ from outlast.features.sampling import SamplingFacts, SamplingTask
 from outlast.features.sampling.scorers import Attempt, Misconfigured
 from outlast.harness import scorer_of
 from outlast.loop.hooks import Offered, Resolved, StepHooks
-from outlast.loop.runner import Overran
 from outlast.loop.step import Step, counted, failure
 from outlast.loop.stored import HELPER, LoopTask
 from outlast.loop.turn import failed_turn
@@ -64,11 +63,11 @@ class RunAsScore(StepHooks):
         try:
             verdict = _checked(step.run(call(scorer, attempt), step.harness.score_timeout, step.revoked))
         except Exception as error:
-            failed = TimeoutError("the score passed `score_timeout`") if isinstance(error, Overran) else error
+            failed = error
         if isinstance(self.refusal, Halt):
             return [Outcome(self.refusal.type, self.refusal.data | {"usage": counted(self.usage)})]
         if failed := self.refusal or failed:
-            return [failed_turn(step, failed, self.usage)]
+            return [failed_turn(step, failed, self.usage, "the score passed `score_timeout`")]
         step.pending.facts |= SamplingFacts(accepted="score" in verdict)
         return [Outcome("answered", {"usage": counted(self.usage)}, {"output": verdict})]
 

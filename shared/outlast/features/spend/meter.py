@@ -16,6 +16,7 @@ from pydantic_ai.exceptions import ModelHTTPError, ModelRateLimitError
 from pydantic_ai.models import Model
 
 from outlast.bridge.boundary import Exchange
+from outlast.bridge.errors import was_refused
 from outlast.bridge.requests import Halt
 from outlast.engine.sql import to_json
 from outlast.engine.worker import Claim, Outcome
@@ -32,6 +33,7 @@ DEFAULT_REPLY_TOKENS = 8192
 FORECAST_SLACK_TOKENS = 512
 POLL_SECONDS = 0.5
 UNKNOWN_MODEL = "unknown"
+_FREE = ("rate_limited", "refused")
 _EXCEEDED = {"stop": "budget_exceeded"}
 
 
@@ -107,8 +109,8 @@ class Meter:
         finally:
             self.settled[number] = {"number": number}
             if exchange.sent:
-                step.pending.has_spent = True
                 used = self._used(exchange, error, need | {"output": reply_tokens})
+                step.pending.has_spent |= used["status"] not in _FREE
                 self.settled[number] |= used | {"latency_ms": round((time.monotonic() - began) * 1000)}
                 if used["cost"] is None:
                     self.unpriced += 1
@@ -173,8 +175,9 @@ class Meter:
             usage = response.usage
             tokens = {name: getattr(usage, name) for name in _TOKENS}
             return tokens | {"status": "ok", "cost": cost_of(response, exchange.model, self._step.harness.prices)}
-        if status == 429 or (isinstance(error, ModelRateLimitError) and not response):
-            return dict.fromkeys(_TOKENS, 0) | {"status": "rate_limited", "cost": 0}
+        if error and was_refused(error) and not (response and response.parts):
+            limited = status == 429 or isinstance(error, ModelRateLimitError)
+            return dict.fromkeys(_TOKENS, 0) | {"status": "rate_limited" if limited else "refused", "cost": 0}
         prompt, reply = reserved["input"], 0 if status and not response else reserved["output"]
         cost = None
         if "input_rate" in reserved:

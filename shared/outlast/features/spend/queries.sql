@@ -38,7 +38,7 @@ SELECT CASE WHEN 'day' = ANY (%(by)s) THEN (at AT TIME ZONE 'UTC')::date END AS 
        count(*) AS requests, sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens,
        sum(cache_read_tokens) AS cache_read_tokens, sum(cache_write_tokens) AS cache_write_tokens,
        sum(cost) AS cost_usd_micros, count(*) - count(cost) AS unpriced,
-       count(*) FILTER (WHERE status NOT IN ('ok', 'rate_limited')) AS estimated
+       count(*) FILTER (WHERE status NOT IN ('ok', 'rate_limited', 'refused')) AS estimated
 FROM outlast.ledger
 WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s) AND (%(run_id)s::text IS NULL OR outlast.in_tree(run_id, %(run_id)s))
   AND (%(kind)s::text IS NULL OR kind = %(kind)s) AND (%(model)s::text IS NULL OR model = %(model)s)
