@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from outlast.local.in_process import temporary_deployment
     from outlast.loop.context import RunInfo, current_call
     from outlast.loop.policy import Deny, Rules, ToolCall
-    from outlast.loop.preset import Preset
+    from outlast.preset import Preset
     from outlast.wire import Approval, Event, Run, RunNotCompleted
 
 _HOMES = {
@@ -35,7 +35,7 @@ _HOMES = {
     "Deny": "loop.policy",
     "Event": "wire",
     "Harness": "harness",
-    "Preset": "loop.preset",
+    "Preset": "preset",
     "Repair": "bridge.healing",
     "SelfHealing": "bridge.healing",
     "Rules": "loop.policy",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
+from importlib.util import find_spec
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 
 from pydantic_ai import AgentSpec, FunctionToolset, UsageLimits
@@ -16,14 +17,15 @@ from outlast.features.mesh.options import DurablePeer
 from outlast.features.refine import Refiners
 from outlast.features.sampling.scorers import ExactMatch, JsonSchema, Judge, Scorer
 from outlast.features.spend import Price
+from outlast.features.workspace import WorkspaceOptions
 from outlast.loop.context import RunInfo
 from outlast.loop.definition import Definition, Profile
 from outlast.loop.manifest import Manifest
 from outlast.loop.names import KIND_PATTERN
 from outlast.loop.policy import Policy, Rules
-from outlast.loop.preset import Preset, build_agent
 from outlast.loop.profile import limits_of
 from outlast.loop.tools import labels_of
+from outlast.preset import Preset, build_agent
 
 MAX_SCORE_SECONDS = 13 * 60
 Switched: TypeAlias = bool | Mapping[str, Any] | None
@@ -193,6 +195,8 @@ def _check(definition: Definition) -> None:
         raise TypeError("`deps` takes a function that builds the dependencies, because each step needs its own.")
     if not (definition.input_factory is None or callable(definition.input_factory)):
         raise TypeError("`input_factory` takes a function of the run and its deps.")
+    if definition.options(WorkspaceOptions).sandbox and not find_spec("pydantic_monty"):
+        raise ImportError("`sandbox` needs the extra `outlast[sandbox]`.")
     ruled = {tool for rules in policies if isinstance(rules, Rules) for tool in rules.tools}
     if outputs := ruled & output_tool_names(agent):
         raise ValueError(f"{min(outputs)!r} is an output, which no policy can hold. Make it a tool to gate it.")

@@ -10,7 +10,7 @@ from outlast.api.resolver import app, request
 from outlast.loop.feature import Feature
 from outlast.loop.hooks import BuiltIn, Offered, StepHooks
 from outlast.loop.limits import Options
-from outlast.loop.stored import AGENT_RUNS, FORK, View, facts_in
+from outlast.loop.stored import AGENT_RUNS, FORK, PEER, View, facts_in
 
 
 class GreetingOptions(Options):
@@ -18,7 +18,7 @@ class GreetingOptions(Options):
 
 
 class GreetingFacts(View):
-    greetings: Annotated[int, FORK] = 0
+    greetings: Annotated[int, FORK | PEER] = 0
 
 
 class OfferGreeting(StepHooks):

@@ -14,17 +14,21 @@ def with_a_toy(url):
     from outlast import Harness
     from outlast.local.in_process import Deployment
     from tests.api.conftest import http_of
+    from tests.mesh.team import ask, peers
     from tests.scripted import Script, call, run
 
-    script, harness = Script(call("greet", name="Ada"), call("greet", name="Bo")), Harness()
-    harness.add(script.agent(), greeting="Hello")
+    script, harness = Script(call("greet", name="Ada"), call("greet", name="Bo"), ask("far")), Harness()
+    harness.add(script.agent(), greeting="Hello", **peers("far"))
+    harness.add(Script().agent("helper"))
+    harness.peer("far", "helper/x")
     with closing(Deployment(harness, url)) as deployment:
+        deployment.client.send("helper/x", "hi")
         deployment.crash_next("tool")
         done, http = run(deployment), http_of(deployment)
         fork = deployment.client.wait(deployment.client.fork(done.run_id, input="again").run_id)
-        paths = [f"/v1/runs/{each.run_id}/greetings" for each in (done, fork)]
+        paths = [f"/v1/runs/{each.run_id}/greetings" for each in (done, fork, *done.delegations)]
         return {
-            "results": [part.content for part in script.results],
+            "results": [part.content for part in script.results[:2]],
             "counts": [http.get(path).json()["count"] for path in paths],
             "without_a_key": http.get(paths[0], headers={"authorization": ""}).status_code,
         }

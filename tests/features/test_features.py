@@ -11,7 +11,7 @@ import pytest
 from outlast.features import PACKAGES
 from outlast.loop import feature
 from outlast.loop.feature import Feature
-from outlast.loop.hooks import Resolved, joined
+from outlast.loop.hooks import Resolved, StepHooks, joined
 from outlast.loop.limits import Options
 from outlast.loop.stored import NOBODY, View
 from tests.databases import new_database
@@ -33,7 +33,11 @@ def load(monkeypatch, packages):
 
 
 def test_a_feature_in_one_file_needs_only_its_entry_in_the_list(program):
-    assert program("with_a_toy") == {"results": ["Hello, Ada!", "Hello, Bo!"], "counts": [2, 2], "without_a_key": 401}
+    assert program("with_a_toy") == {
+        "results": ["Hello, Ada!", "Hello, Bo!"],
+        "counts": [2, 2, 2],
+        "without_a_key": 401,
+    }
 
 
 def test_shuffling_the_list_changes_nothing(monkeypatch):
@@ -84,6 +88,13 @@ def test_nothing_is_stored_without_saying_who_inherits_it():
 
         class Facts(View):
             count: int = 0
+
+
+def test_a_misspelt_hook_is_refused():
+    with pytest.raises(TypeError, match="judge_call is not a hook"):
+
+        class Misspelt(StepHooks):
+            def judge_call(self, step, call): ...
 
 
 def test_two_features_cannot_set_one_thing():

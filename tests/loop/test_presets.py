@@ -1,3 +1,7 @@
+import ast
+from importlib.util import find_spec
+from pathlib import Path
+
 import pytest
 from pydantic import BaseModel, ValidationError
 from pydantic_ai import AgentSpec, SystemPromptPart
@@ -6,6 +10,7 @@ from pydantic_ai.models.function import FunctionModel
 from outlast import Harness, Preset
 from outlast.harness import ProfileArguments
 from outlast.loop.definition import Profile
+from outlast.loop.feature import features
 from tests.scripted import Script, call, run
 
 TEXT = """\
@@ -89,6 +94,10 @@ def test_a_plain_spec_gets_every_default_and_one_output_contract(deploy):
 
 def test_keywords_are_those_of_a_preset_and_are_checked_alike():
     assert ProfileArguments.__annotations__.keys() == Profile.model_fields.keys()
+    nodes = ast.walk(ast.parse(Path(find_spec("outlast.preset").origin).read_text()))
+    [typed] = [node for node in nodes if isinstance(node, ast.ClassDef) and node.name == "Profile"]
+    declared = {feature.options.__name__ for feature in features() if feature.options}
+    assert {ast.unparse(base).rpartition(".")[2] for base in typed.bases} == {*declared, "LoopProfile"}
     for wrong in ({"max_stpes": 1}, {"max_steps": -1}):
         with pytest.raises(ValidationError, match="max_st"):
             Harness().add(Script().agent(), **wrong)

@@ -20,6 +20,7 @@ from outlast.loop.limits import Limits
 from outlast.schema import upgrades
 from outlast.schema.upgrades import upgrade
 from outlast_functions import sweeper
+from tests.agents.bot import step_until
 from tests.promises.caught import DUMPS
 from tests.promises.overlap import without_retries
 from tests.promises.overlap_app import build
@@ -32,6 +33,7 @@ from tests.promises.rows import (
     spent_attempts,
     state_of,
 )
+from tests.scripted import Script
 
 AGENT = "support/a"
 MANDATE_FIELDS = {"max_depth", "max_delegations", "peers", "tools", "models", "read_only"}  # those that bound a run
@@ -460,3 +462,17 @@ def test_the_upgrade_does_not_read_todays_defaults():
     with patch.dict(sys.modules, {"outlast.loop.limits": None}):  # importing it now fails
         alone = runpy.run_path(upgrades.__file__)["upgrade"]
         assert alone({"limits": {}}, 1) == {"limits": FORMAT_1_LIMITS}
+
+
+def test_a_rejected_answer_that_format_1_noted_is_not_delivered(deploy, sql):
+    delivered = []
+    deployment = deploy(Script("wrong").agent(), deliver=lambda delivery: delivered.append(delivery.text))
+    check = {"scorer": {"id": "exact_match", "target": "right"}}
+    run_id = deployment.client.start("support", "hi", answer_check=check).run_id
+    step_until(deployment, lambda: len([*deployment.client.tree(run_id)]) == 2)
+    [turn] = [event.sequence for event in deployment.client.events(run_id) if event.type == "turn_completed"]
+    noted = "jsonb_set(state::jsonb, '{facts,last_turn}', %s::text::jsonb)"
+    sql(f"UPDATE outlast.runs SET state = {noted}, version = 1 WHERE id = %s", turn, run_id)
+    deployment.advance(60)
+
+    assert (deployment.client.get(run_id).stop, delivered) == ("answer_rejected", [""])

@@ -194,3 +194,24 @@ def test_usage_is_summed_by_tenant_kind_model_and_day(deploy):
     assert list(client.usage(since=datetime.max)) == []
     with pytest.raises(ApiError, match=r"query\.by"):
         list(client.usage(["week"]))
+
+
+@pytest.mark.parametrize("tokens", [None, 0])
+@pytest.mark.parametrize("hook", ["input_factory", "precheck"])
+def test_a_request_made_while_a_run_is_prepared_is_metered(deploy, hook, tokens):
+    helper = Billed()
+
+    async def ask(*_):
+        return (await Agent(helper.model("helper")).run("What shall I ask?")).output
+
+    profile = {"input_factory": ask} if hook == "input_factory" else {"heartbeat": {"every": 60, "precheck": ask}}
+    deployment = deploy(Billed().agent(), **profile)
+    deployment.client.set_budget("day", tenant="acme", tokens=tokens)
+    if hook == "input_factory":
+        deployment.client.start("support", tenant="acme")
+    else:
+        deployment.client.control("support/a", "set_heartbeat", heartbeat="profile", tenant="acme")
+    deployment.advance(61)
+
+    models = [row.model for row in deployment.client.ledger()]
+    assert (models, len(helper.requests)) == (([], 0) if tokens == 0 else (["function:helper", "function:priced"], 1))

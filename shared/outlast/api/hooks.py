@@ -6,18 +6,18 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from outlast.api.bodies import Signal
+from outlast.api.bodies import LoopStart, Signal
 from outlast.engine.database import Session
 from outlast.engine.rows import Run, StoredEvent
 from outlast.engine.runs import NewRun
 from outlast.engine.waits import Wait
 from outlast.engine.workflow import Json
-from outlast.loop.feature import load_all
-from outlast.loop.hooks import Prepared
+from outlast.loop.feature import load_all, refuse_shared
+from outlast.loop.hooks import Hooks, Prepared
 from outlast.loop.manifest import Kind
 
 
-class ApiHooks:
+class ApiHooks(Hooks):
     fields: type[BaseModel] | None = None  # that it adds to `POST /v1/runs`; those in its task are copied there
     shown: Mapping[str, Sequence[str]] = {}  # of an event's payload, by the event's type
 
@@ -56,4 +56,7 @@ class ApiHooks:
 
 @cache
 def api_hooks() -> Sequence[ApiHooks]:
-    return [loaded() for loaded in load_all("api") if isinstance(loaded, type)]
+    found = [loaded() for loaded in load_all("api") if isinstance(loaded, type)]
+    declared = [(type(hooks).__name__, hooks.fields.model_fields) for hooks in found if hooks.fields]
+    refuse_shared("field of a start", declared, LoopStart.model_fields)
+    return found

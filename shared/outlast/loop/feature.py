@@ -36,7 +36,7 @@ class Feature:
     activities: Mapping[str, str] = field(default_factory=dict)  # that open no agent, by their task's type
     planners: Mapping[str, str] = field(default_factory=dict)  # of its jobs
     api: Sequence[str] = ()  # its modules of routes, and its `ApiHooks`
-    upkeep: Sequence[str] = ()  # functions of the engine, which the sweeper calls each minute
+    upkeep: Sequence[str] = ()  # functions of the engine, which each pass of the sweeper calls
     erases: Sequence[str] = ()  # functions of a session and an erasure: whether there is more to delete
 
     @property
@@ -48,12 +48,12 @@ class Feature:
 def features() -> Sequence[Feature]:
     """In the order that their `after` asks for, and otherwise by name."""
     found = sorted((import_module(package).FEATURE for package in PACKAGES), key=lambda feature: feature.name)
-    _refuse_shared("name", [(feature.package, [feature.name]) for feature in found])
-    _refuse_shared("option", [(f.name, f.options.model_fields) for f in found if f.options], LoopProfile.model_fields)
-    _refuse_shared("fact", [(f.name, f.facts.heirs) for f in found if f.facts], LoopFacts.heirs)
-    _refuse_shared("task field", [(f.name, f.task.heirs) for f in found if f.task], LoopTask.heirs)
-    _refuse_shared("kept text", [(f.name, f.kept.heirs) for f in found if f.kept])
-    _refuse_shared("activity", [(f.name, f.activities) for f in found], ("model", "tool", "notify"))
+    refuse_shared("name", [(feature.package, [feature.name]) for feature in found])
+    refuse_shared("option", [(f.name, f.options.model_fields) for f in found if f.options], LoopProfile.model_fields)
+    refuse_shared("fact", [(f.name, f.facts.heirs) for f in found if f.facts], LoopFacts.heirs)
+    refuse_shared("task field", [(f.name, f.task.heirs) for f in found if f.task], LoopTask.heirs)
+    refuse_shared("kept text", [(f.name, f.kept.heirs) for f in found if f.kept])
+    refuse_shared("activity", [(f.name, f.activities) for f in found], ("model", "tool", "notify"))
     return _in_order(found)
 
 
@@ -67,7 +67,7 @@ def _in_order(found: Sequence[Feature]) -> Sequence[Feature]:
     return (*ordered.values(),)
 
 
-def _refuse_shared(what: str, declared: list[tuple[str, Iterable[str]]], the_loops: Iterable[str] = ()) -> None:
+def refuse_shared(what: str, declared: Iterable[tuple[str, Iterable[str]]], the_loops: Iterable[str] = ()) -> None:
     owners = dict.fromkeys(the_loops, "the loop")
     for owner, names in declared:
         for name in names:
@@ -105,4 +105,4 @@ def _inherited(heir: Heir, stored: Mapping[str, Any], *views: type[View] | None)
 
 def options_off_for(heirs: Iterable[Heir]) -> Json:
     off = [f.options for heir in heirs for f in features() if f.options and heir not in f.passes_on]
-    return {name: option.default for options in off for name, option in options.model_fields.items()}
+    return {name: default for options in off for name, default in options.model_construct()}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from inspect import isfunction
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from outlast.engine.worker import Claim, Outcome
@@ -69,7 +70,6 @@ class Offered:
     prompt: Sequence[str] = ()  # straight after the agent's own instructions
     sections: Sequence[str] = ()  # after the run's own
     capabilities: Sequence[AbstractCapability[Any]] = ()
-    interceptors: Sequence[Interceptor] = ()  # of requests to models, outermost first
     reminders: Sequence[Json] = ()  # calls that the model must see although the conversation is cut
     allowed_tools: set[str] | None = None
     only_tool: Callable[[], str | None] | None = None  # names one in a turn that may call no other, and cannot answer
@@ -101,7 +101,15 @@ class Recorded(Adds):
     last: Outcome | None = None  # in place of the last event
 
 
-class StepHooks:
+class Hooks:
+    def __init_subclass__(cls) -> None:
+        if Hooks not in cls.__bases__:
+            methods = (name for name, value in vars(cls).items() if isfunction(value) and not name.startswith("_"))
+            if unknown := [name for name in methods if not hasattr(cls.__base__, name)]:
+                raise TypeError(f"{cls.__name__}.{unknown[0]} is not a hook, so it would never be called.")
+
+
+class StepHooks(Hooks):
     """Made anew for each step. The phases come in this order."""
 
     def inherited_task(self, step: Step) -> Json | None:
@@ -109,6 +117,9 @@ class StepHooks:
 
     def resolve(self, step: Step) -> Resolved | None:
         """Which agent runs, and under what profile."""
+
+    def intercept(self, step: Step) -> Interceptor | None:
+        """Sees each request to a model, also from an `input_factory` or a tool. The first is outermost."""
 
     def begin(self, step: Step) -> Prepared | None:
         """What a segment starts from, if no request said. With this or `prepare`, the step records only that."""

@@ -30,6 +30,7 @@ def run_phases(step: Step) -> list[Outcome]:
     try:
         inherited = None if step.task.salt else _inherited_task(step)
         step, outcomes = _resolve(_with_task(step, inherited) if inherited else step)
+        step = replace(step, interceptors=[*filter(None, (hooks.intercept(step) for hooks in step.hooks))])
         if step.is_turn and not (outcomes or step.state.prepared):
             outcomes = _prepare(step, inherited)
     except Halt as halt:

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic_ai import RunUsage, ToolDefinition, UsageLimits
 
-from outlast.bridge.boundary import INTERCEPTORS
+from outlast.bridge.boundary import INTERCEPTORS, Interceptor
 from outlast.bridge.errors import describe
 from outlast.bridge.opening import Opening
 from outlast.bridge.requests import Halt
@@ -76,6 +76,7 @@ class Step:
     hooks: Sequence[StepHooks]
     route: str | None = None
     model: Any = None  # in place of the agent's
+    interceptors: Sequence[Interceptor] = ()
     offered: Offered = field(default_factory=Offered)
     pending: Pending = field(default_factory=Pending)
 
@@ -183,7 +184,7 @@ class Step:
     def run(self, work: Coroutine[Any, Any, T], timeout: float, revoked: Future[None] | None = None) -> T:
         async def as_this_step() -> T:
             CURRENT_STEP.set(self)
-            INTERCEPTORS.set(self.offered.interceptors)
+            INTERCEPTORS.set(self.interceptors)
             return await work
 
         return self.worker.runner.run(as_this_step(), timeout, revoked)

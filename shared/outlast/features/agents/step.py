@@ -50,7 +50,8 @@ def _message(step: Step, agent: Agent, op: OpStart) -> Prepared:
     if not (row and row["payload"]):  # whoever asked has been erased
         raise stop("skipped")
     limits = limits_of(step.profile).model_copy(update={"unattended": op["asker"]})
-    return Prepared(task=step.engine.codec.decode(agent.id, row["payload"]), limits=limits)
+    task = step.engine.codec.decode(agent.id, row["payload"])
+    return Prepared(facts=task.pop("facts", {}), task=task, limits=limits)  # those of a run that asks it as a peer
 
 
 def _followup(step: Step, agent: Agent) -> Prepared:
@@ -77,11 +78,12 @@ def _tick(step: Step, agent: Agent, task: LoopTask) -> Prepared:
         prompt, limits = theirs.prompt, theirs.limits(limits)
     else:
         raise stop("skipped")  # a deploy has removed it
+    for heartbeat in filter(None, (theirs, custom)):  # they count even if the tick is skipped
+        step.pending.labels.update(heartbeat.flow_labels)
     if theirs and theirs.precheck and not _is_wanted(step, theirs.precheck, info_of(step.claim.run, task)):
         raise stop("skipped")
     route = (custom.route if custom else None) or (theirs.route if theirs else None)
-    labels = [label for heartbeat in (theirs, custom) if heartbeat for label in heartbeat.flow_labels]
-    return Prepared(task=LoopTask(input=prompt, route=route), limits=limits, labels=labels)
+    return Prepared(task=LoopTask(input=prompt, route=route), limits=limits)
 
 
 def _is_wanted(step: Step, precheck: Callable[..., Any], info: RunInfo) -> object:

@@ -6,6 +6,7 @@ from outlast.engine.workflow import Command, End, Event, StartActivity, StartChi
 from outlast.features.agents import AgentFacts
 from outlast.features.delivery import DeliveryFacts
 from outlast.features.followups import FollowupFacts
+from outlast.features.sampling import SamplingFacts
 from outlast.features.spend import SpendFacts
 from outlast.loop.flow import NOTIFY_PAUSES, TOOL_ATTEMPTS, Decide, Transition, end_of
 from outlast.loop.state import State
@@ -13,6 +14,8 @@ from outlast.loop.state import State
 
 def with_delivery(inner: Decide) -> Decide:
     def decide(state: State | None, event: Event) -> Transition:
+        if state and DeliveryFacts.of(state.facts).last_turn and SamplingFacts.of(state.facts).checking:
+            state = state.noting(DeliveryFacts(last_turn=None))  # format 1 noted an unchecked answer's turn too
         state, commands = inner(state, event)
         if not DeliveryFacts.of(state.facts).delivers:
             return state, commands

@@ -45,7 +45,7 @@ class MeshTask(View):
     parallel_children: Annotated[int | None, FORK | REPEAT] = None
     peers: Annotated[Mapping[str, str] | None, RERUN] = None  # their descriptions, once its mandate is fixed
     kinds_above: Annotated[Sequence[str], RERUN] = ()
-    flow_rules: Annotated[Sequence[Json], RERUN] = ()  # of an agent that asked it
+    flow_rules: Annotated[Sequence[Json], RERUN] = ()  # of an agent that asked it in format 1
 
 
 def meshes_in(kinds: Mapping[str, "Kind"]) -> dict[str, list[str]]:

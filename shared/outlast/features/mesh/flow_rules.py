@@ -67,7 +67,7 @@ class ApplyFlowRules(StepHooks):
 
 def _rules(step: Step) -> list[Json]:
     """Its parent's too. A deploy can add to them, but takes none away."""
-    known, options = MeshFacts.of(step.facts).flow_rules, step.options(MeshOptions)
+    known, options = MeshFacts.of(step.facts | step.pending.facts).flow_rules, step.options(MeshOptions)
     own = [
         {"labels": [*rule.labels], "action": rule.action, "once": (rule.recheck or options.recheck) == "until_approved"}
         for rule in options.flow_rules

@@ -15,7 +15,7 @@ from outlast.features.agents.inbox import place_of
 from outlast.features.agents.state import MAX_HELD
 from outlast.features.mesh import MeshFacts, MeshTask
 from outlast.features.mesh.grants import mandate_of
-from outlast.loop.feature import facts_for
+from outlast.loop.feature import facts_for, task_for
 from outlast.loop.state import STATE
 from outlast.loop.stored import PEER, LoopTask
 from outlast.loop.worker import WorkerContext
@@ -29,8 +29,9 @@ def ask_peer(worker: WorkerContext, claim: Claim) -> list[Outcome]:
     kind, _, agent_name = MeshFacts.of(state.facts).peers[name]["agent_id"].partition("/")
     id = f"peer:{hashlib.sha256(f'{run.id} {request}'.encode()).hexdigest()[:32]}"
     mandate = mandate_of(state).outbound(name, claim.task.input["labels"])
-    # An op's first event is its agent's to write, so the facts that it inherits travel in its task.
-    task = facts_for(PEER, state.facts) | MeshTask(mandate=mandate.stored())
+    # An op's first event is its agent's to write, so the facts that it inherits travel in its message.
+    task = task_for(PEER, worker.transcripts.of(run).task) | {"facts": facts_for(PEER, state.facts)}
+    task |= MeshTask(mandate=mandate.stored())
     task |= LoopTask(input=history.event_at(engine, run.id, request)[1]["input"])
 
     def receive(locked: LockedChange) -> str | None:

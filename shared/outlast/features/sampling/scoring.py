@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from pydantic_ai import RunUsage
 
-from outlast.bridge.boundary import Exchange
+from outlast.bridge.boundary import Exchange, Interceptor
 from outlast.bridge.messages import json_size
 from outlast.bridge.requests import Halt
 from outlast.engine import history
@@ -18,7 +18,7 @@ from outlast.engine.workflow import Json
 from outlast.features.sampling import SamplingFacts, SamplingTask
 from outlast.features.sampling.scorers import Attempt, Misconfigured
 from outlast.harness import scorer_of
-from outlast.loop.hooks import Offered, Resolved, StepHooks
+from outlast.loop.hooks import Resolved, StepHooks
 from outlast.loop.step import Step, counted, failure
 from outlast.loop.stored import HELPER, LoopTask
 from outlast.loop.turn import failed_turn
@@ -71,8 +71,8 @@ class RunAsScore(StepHooks):
         step.pending.facts |= SamplingFacts(accepted="score" in verdict)
         return [Outcome("answered", {"usage": counted(self.usage)}, {"output": verdict})]
 
-    def offer(self, step: Step) -> Offered | None:
-        return Offered(interceptors=[self._intercept]) if SamplingFacts.of(step.facts).score else None
+    def intercept(self, step: Step) -> Interceptor | None:
+        return self._intercept if SamplingFacts.of(step.facts).score else None
 
     @asynccontextmanager
     async def _intercept(self, exchange: Exchange) -> AsyncIterator[None]:

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from outlast.bridge import messages
 from outlast.bridge.affinity import without_hints
-from outlast.bridge.boundary import Exchange
+from outlast.bridge.boundary import Exchange, Interceptor
 from outlast.bridge.requests import Halt
 from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Hook
@@ -20,7 +20,7 @@ from outlast.features.spend import ResponseCache, SpendOptions
 from outlast.features.spend.ledger import SQL
 from outlast.features.spend.meter import UNKNOWN_MODEL, model_id
 from outlast.logs import logger
-from outlast.loop.hooks import Offered, Recorded, StepHooks
+from outlast.loop.hooks import Recorded, StepHooks
 from outlast.loop.step import Step
 
 _OF_THE_ANSWER = ("kind", "parts", "model_name", "provider_name", "finish_reason")
@@ -29,11 +29,11 @@ _OF_THE_ANSWER = ("kind", "parts", "model_name", "provider_name", "finish_reason
 class ReuseAnswers(StepHooks):
     cache: "_Cache | None" = None
 
-    def offer(self, step: Step) -> Offered | None:
+    def intercept(self, step: Step) -> Interceptor | None:
         if not (step.is_turn and (options := step.options(SpendOptions).response_cache)):
             return None
         self.cache = _Cache(step, options)
-        return Offered(interceptors=[self.cache.intercept])
+        return self.cache.intercept
 
     def record(self, step: Step, outcomes: Sequence[Outcome]) -> Recorded | None:
         if not (self.cache and outcomes[0].type == "turn_completed"):

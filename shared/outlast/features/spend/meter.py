@@ -15,7 +15,7 @@ import psycopg
 from pydantic_ai.exceptions import ModelHTTPError, ModelRateLimitError
 from pydantic_ai.models import Model
 
-from outlast.bridge.boundary import Exchange
+from outlast.bridge.boundary import Exchange, Interceptor
 from outlast.bridge.errors import was_refused
 from outlast.bridge.requests import Halt
 from outlast.engine.sql import to_json
@@ -26,7 +26,7 @@ from outlast.features.spend import SpendFacts
 from outlast.features.spend.estimate import Estimate, estimate, size_of
 from outlast.features.spend.ledger import SQL
 from outlast.features.spend.prices import cost_of, highest_rates
-from outlast.loop.hooks import Offered, Recorded, StepHooks
+from outlast.loop.hooks import Recorded, StepHooks
 from outlast.loop.step import Step
 
 DEFAULT_REPLY_TOKENS = 8192
@@ -45,9 +45,9 @@ class BudgetExceeded(Halt):
 class MeterSpend(StepHooks):
     meter: "Meter | None" = None
 
-    def offer(self, step: Step) -> Offered:
+    def intercept(self, step: Step) -> Interceptor:
         self.meter = Meter(step)
-        return Offered(interceptors=[self.meter.intercept])
+        return self.meter.intercept
 
     def record(self, step: Step, outcomes: Sequence[Outcome]) -> Recorded:
         meter, first, last = self.meter or Meter(step), outcomes[0], outcomes[-1]

@@ -1,6 +1,5 @@
 """Files that last across steps, and a sandbox to work on them."""
 
-from importlib.util import find_spec
 from typing import Annotated
 
 from pydantic import Field
@@ -38,17 +37,11 @@ class WorkspaceTask(View):
     workspace: Annotated[bool | None, FORK] = None  # it has one although its agent has none
 
 
-def _check(options: WorkspaceOptions) -> None:
-    if options.sandbox and not find_spec("pydantic_monty"):
-        raise ImportError("`sandbox` needs the extra `outlast[sandbox]`.")
-
-
 FEATURE = Feature(
     __name__,
     passes_on=FORK | PEER | REPLAY,
     after=["followups", "memory"],  # a run that waits for a follow-up has not ended
     options=WorkspaceOptions,
-    check=_check,
     facts=WorkspaceFacts,
     task=WorkspaceTask,
     step=[".step:MountWorkspace"],

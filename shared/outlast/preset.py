@@ -3,17 +3,39 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from pydantic import ConfigDict
 from pydantic_ai import Agent, AgentSpec
 
 from outlast.bridge.healing import SelfHealing
-from outlast.loop.definition import Profile
 from outlast.loop.policy import Rules
 
+if TYPE_CHECKING:  # which cannot follow how the list of features makes it
+    from outlast.features import agents, delivery, episodes, followups, memory, mesh, reset, shortening, skills
+    from outlast.features.spend import SpendOptions
+    from outlast.features.workspace import WorkspaceOptions
+    from outlast.loop.profile import LoopProfile
 
-class Preset(AgentSpec, Profile):  # type: ignore[misc]  # the features make it
+    class Profile(
+        agents.AgentOptions,
+        delivery.DeliveryOptions,
+        episodes.EpisodeOptions,
+        followups.FollowupOptions,
+        memory.MemoryOptions,
+        mesh.MeshOptions,
+        reset.ResetOptions,
+        shortening.ShorteningOptions,
+        skills.SkillOptions,
+        SpendOptions,
+        WorkspaceOptions,
+        LoopProfile,
+    ): ...
+else:
+    from outlast.loop.definition import Profile
+
+
+class Preset(AgentSpec, Profile):
     """Pydantic AI's `AgentSpec`, with `system_prompt`, `policy` and the plain keywords of `harness.add`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True)
