@@ -217,6 +217,14 @@ def the_ledger_has_one_row_for_each_request(story):
 
 
 @invariant
+def an_outage_costs_nothing(story):
+    waited = [event for event in story.of_type("turn_failed") if "waiting_for" in event.data]
+    refused = [row for row in story.rows("ledger") if row["status"] == "refused"]
+    require(not any(row["input_tokens"] or row["output_tokens"] for row in refused), refused)
+    require(len(refused) <= len(waited), refused, waited)  # so none spent an attempt
+
+
+@invariant
 def a_run_keeps_to_its_budget(story):
     spent = sum(row["input_tokens"] + row["output_tokens"] for row in story.rows("ledger"))
     budget = story.events[0].data["limits"]["budget_tokens"]

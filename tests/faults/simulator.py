@@ -6,6 +6,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
+from pydantic_ai.exceptions import ModelHTTPError
+
 from outlast.api.keys import generate_key
 from outlast.engine.database import Database
 from outlast.engine.keyring import DEPLOYMENT, Keyring
@@ -19,7 +21,7 @@ from tests.faults.ports import MASTER, FaultyDatabase
 from tests.faults.scenarios import SCENARIOS, budget
 from tests.faults.world import FAULTS, MAX_NESTING, World
 
-INJECTED_ERRORS = {"Outage", "OperationalError", "ConnectionError"}
+INJECTED_ERRORS = {"Outage", "OperationalError", "ConnectionError", "ModelHTTPError"}
 MAX_MESSAGES_PER_TASK = 16
 CLEAR = "".join(
     f"DELETE FROM outlast.{table};"
@@ -106,6 +108,8 @@ class Simulator:
         world.counts += jobs.check_jobs(engine, world.journal)
 
     async def _inside(self, what):
+        if what == "model" and self.world.provider_is_down():
+            raise ModelHTTPError(503, "model")
         if what == "model" and self.world.strikes("model failed"):
             raise ConnectionError
 

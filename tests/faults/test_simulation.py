@@ -26,7 +26,7 @@ def simulator(outlast_database):
 
 def test_every_invariant_holds_under_every_fault(simulator):
     counts, wanted = Counter(), {*FAULTS, *RACES, "waits expired", "tasks abandoned", "steps repeated"}
-    wanted |= {"runs stopped", "turns postponed", "reservations lost"}
+    wanted |= {"runs stopped", "turns postponed", "reservations lost", "provider down"}
     for done, seed in enumerate(seeds(86, 109, 518), 1):
         counts += simulator.run(seed).counts
         if done >= SEEDS and wanted <= counts.keys():

@@ -83,6 +83,9 @@ class World:
         self.cloud = FaultyCloud(self)
         self.counts, self.trace, self.journal, self.watchers = Counter(), [], [], []
         self.frozen = 0
+        outages = random.Random(f"outage {seed}")
+        self._down_from = START + timedelta(seconds=outages.choice((0, 0, 1, 31)))
+        self._down_for = timedelta(seconds=outages.choice((0,) * 16 + (2, 60, 600, 3600)))
         self._agenda, self._running, self._workers = [], [], {}
         self._steps = 0
         simulator.clock.set(START)
@@ -127,6 +130,11 @@ class World:
             self.counts[fault] += 1
             self.trace.append(f"{self.now - START} {fault}")
         return struck
+
+    def provider_is_down(self):
+        down = self._down_from <= self.now < self._down_from + self._down_for
+        self.counts.update(["provider down"] if down else [])
+        return down
 
     def may_kill(self, when):
         if self.strikes(f"{self._running[-1]} killed {when}"):

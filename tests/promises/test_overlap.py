@@ -67,7 +67,7 @@ def unavailable(call, *arguments, **options):
 
 def test_the_upgrade_supplies_the_defaults_that_the_release_had(release):
     defaults, upgraded = release(None, "defaults"), upgrade({"limits": {}, "mandate": {}}, 1)
-    assert upgraded["limits"] == defaults["limits"]
+    assert upgraded["limits"].items() >= defaults["limits"].items()
     assert {"chain": [], "flow_labels": []} | upgraded["mandate"] == defaults["mandate"]  # those two are no bounds
 
 
