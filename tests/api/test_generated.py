@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from urllib.parse import quote
 
+import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -18,6 +19,7 @@ from tests.scripted import run
 EXAMPLES = 16  # for each operation
 
 
+@pytest.mark.slow
 def test_generated_requests_never_get_a_5xx(whole_deployment, sql, monkeypatch):
     deployment, http = whole_deployment, http_of(whole_deployment)
     monkeypatch.setattr("outlast.api.paging.MAX_WAIT_SECONDS", 0)

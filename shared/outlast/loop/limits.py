@@ -27,7 +27,7 @@ class Widens(ValueError):
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)  # most functions use few of them
 
 
 class Stored(Options):
