@@ -6,6 +6,7 @@ import psycopg
 import pytest
 from pydantic_ai import Agent
 from pydantic_ai.exceptions import ModelHTTPError, ModelRateLimitError
+from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -88,6 +89,9 @@ def test_runs_that_are_told_when_to_come_back_do_not_all_come_at_once(deploy):
         ({"model_recovery": {"max_attempts": 2}}, ModelHTTPError(503, "m"), 2),
         ({}, ModelHTTPError(499, "m"), 4),
         ({}, TimeoutError(), 4),
+        ({}, ModelHTTPError(504, "m"), 4),
+        ({}, ModelHTTPError(501, "m"), 1),
+        ({}, ModelHTTPError(429, "m", "Request too large for m"), 1),
         ({}, ModelHTTPError(401, "m"), 1),
     ],
 )
@@ -168,3 +172,69 @@ def test_a_connection_error_in_a_tools_body_is_its_result(deploy):
     deployment = deploy(agent)
 
     assert ([part["outcome"] for part in stored_results(deployment, run(deployment))], tries) == (["failed"], [1])
+
+
+def test_an_output_function_that_fails_is_not_taken_for_an_outage(deploy):
+    sent = []
+
+    def send(text: str) -> str:
+        sent.append(text)
+        raise TimeoutError
+
+    shop = Shop([call("final_result", text="hi"), call("lookup")])
+
+    assert (run(deploy(shop.agent(output_type=send))).status, len(sent)) == ("failed", 4)
+
+
+def test_a_stream_that_has_opened_may_be_billed(deploy):
+    async def break_off(messages, info):
+        yield ""
+        raise ModelHTTPError(503, "m")
+
+    deployment = deploy(Agent(FunctionModel(stream_function=break_off), name="support"))
+
+    assert run(deployment, stream=True).status == "failed"
+    assert [row.status for row in deployment.client.ledger()] == ["failed"] * 4
+
+
+def its_own_cause():
+    error = ValueError()
+    error.__cause__ = error
+    return error
+
+
+@pytest.mark.parametrize(
+    "error", [psycopg.errors.InvalidPassword(), ExceptionGroup("", [KeyError(), TimeoutError()]), its_own_cause()]
+)
+def test_a_final_error_in_deps_is_not_waited_out(deploy, error):
+    failed = run(deploy(Script().agent(), deps=Down(error)))
+
+    assert (failed.status, failed.ended_at) == ("failed", failed.created_at)
+
+
+def test_a_wait_honours_a_services_retry_after_and_shows_no_credentials(deploy):
+    request = httpx2.Request("GET", "http://bob:hunter2@127.0.0.1/orders?page=2&api_key=hunter3")
+    response = httpx2.Response(429, headers={"retry-after": "600"}, request=request)
+    error = httpx2.HTTPStatusError(f"{request.url} refused Bearer hunter4", request=request, response=response)
+    deployment = deploy(Script().agent(), deps=Down(error))
+    run_id = deployment.client.start("support", "hi").run_id
+    deployment.drain()
+
+    cause = deployment.client.get(run_id).waiting.cause
+    assert cause == "HTTPStatusError: http://***@127.0.0.1/orders?page=2&api_key=*** refused Bearer ***"
+    assert pauses(deployment, run_id)[0] >= 600
+
+
+def test_calls_that_wait_side_by_side_each_back_off_alone(deploy):
+    deps = Down(None)
+
+    def look_as_the_database_goes(messages):
+        deps.error = ConnectionError()
+        return [call("lookup") for _ in range(6)]
+
+    deployment = deploy(Shop(look_as_the_database_goes).agent(), deps=deps, loop_guard=False)
+    run_id = deployment.client.start("support", "hi").run_id
+    deployment.advance(2)
+
+    assert len(pauses(deployment, run_id)) == 12
+    assert max(pauses(deployment, run_id)) <= 4

@@ -1,5 +1,6 @@
 """Which failures pass, and which requests surely cost nothing."""
 
+import re
 import socket
 
 import botocore.exceptions
@@ -7,6 +8,7 @@ import httpx2
 import psycopg
 from pydantic_ai.exceptions import (
     AgentRunError,
+    FallbackExceptionGroup,
     ModelAPIError,
     ModelConnectionError,
     ModelEmptyResponseError,
@@ -36,20 +38,40 @@ _TRANSIENT = (
     botocore.exceptions.ConnectionError,
     botocore.exceptions.HTTPClientError,
 )
-_CUT_SHORT = (408, 499)  # the provider may have begun
+_CUT_SHORT = (408, 499, 504, 524)  # the provider may have begun
+_MAX_CAUSES = 8  # a chain of them can be a cycle
+_CREDENTIALS = re.compile(
+    r"(?<=://)[^/\s'\"]{1,512}(?=@)"
+    r"|(?P<name>[?&][\w.-]{0,40}(?:key|token|secret|sig|pass|auth|credential)[\w.-]{0,40}=|\bBearer (?=\S*\d))[^\s&'\"]+",
+    re.IGNORECASE,
+)
 
 
-def retry_after(error: BaseException) -> float | None:
+def retry_after(error: BaseException, depth: int = 0) -> float | None:
     """Of a model, an MCP server or `deps`: the seconds asked for, 0 if none were, or None if waiting is no use."""
-    if isinstance(error, BaseExceptionGroup):  # every member of a fallback failed; any one may recover
-        return min((wait for e in error.exceptions if (wait := retry_after(e)) is not None), default=None)
+    if isinstance(error, BaseExceptionGroup):
+        waits = [wait for member in error.exceptions if (wait := retry_after(member, depth)) is not None]
+        if isinstance(error, FallbackExceptionGroup):  # any one member may recover
+            return min(waits, default=None)
+        return max(waits) if len(waits) == len(error.exceptions) else None
     status = _status_of(error) or 0
-    if isinstance(error, ModelQuotaExceededError):
+    if _is_final(error, status):
         return None
     if status in (409, 429, *_CUT_SHORT) or status >= 500 or isinstance(error, _TRANSIENT):
+        if isinstance(error, httpx2.HTTPStatusError):
+            return float(asked) if (asked := error.response.headers.get("retry-after", "")).isdecimal() else 0
         return (error.retry_after or 0) if isinstance(error, ModelAPIError) else 0
     # Libraries wrap what went wrong in errors of their own. Pydantic AI's are already classified.
-    return retry_after(error.__cause__) if error.__cause__ and not isinstance(error, AgentRunError) else None
+    wraps = depth < _MAX_CAUSES and not isinstance(error, AgentRunError)
+    return retry_after(error.__cause__, depth + 1) if wraps and error.__cause__ else None
+
+
+def _is_final(error: BaseException, status: int) -> bool:
+    """Although its class or its status is one that usually passes."""
+    if isinstance(error, psycopg.Error):  # bad credentials, or past one of the database's fixed limits
+        return (error.sqlstate or "").startswith(("28", "54"))
+    too_large = status == 429 and "request too large" in str(error).lower()  # for any minute's quota
+    return too_large or status in (501, 505) or isinstance(error, ModelQuotaExceededError)
 
 
 def was_refused(error: BaseException) -> bool:
@@ -70,7 +92,9 @@ def _status_of(error: BaseException) -> int | None:
 
 
 def describe(error: BaseException) -> str:
+    """Without the credentials that a URL or a bearer token in it holds."""
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(describe(member) for member in error.exceptions)
     name = next(cls.__name__ for cls in type(error).__mro__ if not cls.__name__.startswith("_"))
-    return f"{name}: {error}" if str(error) else name
+    text = _CREDENTIALS.sub(lambda found: f"{found['name'] or ''}***", str(error))
+    return f"{name}: {text}" if text else name

@@ -54,6 +54,7 @@ class ModelStep:
     carry: Json | None = None  # None in the first step
     results: RoundResults = field(default_factory=RoundResults)
     steers: Sequence[Json] = ()  # parts to add to the request
+    on_open: Callable[[], None] = lambda: None  # from then on the agent's own code may act, as an output function does
     will_retry: Callable[[], bool] = bool  # asked after a failure that passes
     failed_usage: RunUsage = field(default_factory=RunUsage)  # of earlier attempts at this turn
     continuation: str | None = None  # with it, a response that breaks off is kept, and this follows it
@@ -73,6 +74,7 @@ class ModelStep:
         # Errors that do not end the run are kept from the agent's `on_run_error`.
         passing: Exception | None = None
         async with opening.open(self.gate, self.usage) as run:
+            self.on_open()
             try:
                 output = await self._advance(opening, run, turn)
             except UsageLimitExceeded:

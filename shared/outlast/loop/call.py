@@ -93,7 +93,8 @@ def make_call(step: Step) -> list[Outcome]:
         assert failed.__cause__
         log_error("a call could not begin", failed.__cause__, run_id=step.info.run_id)
         if wait := wait_out(step, failed.__cause__):
-            again = {"position": position, "input": step.claim.task.input | {"postponed": True}}
+            input = step.claim.task.input
+            again = {"position": position, "input": input | {"postponed": input.get("postponed", 0) + 1}}
             return [failure("tool_postponed", "agent_error", failed.__cause__, **wait, **again)]
         result = error_result(describe(failed.__cause__))
     except Overran:

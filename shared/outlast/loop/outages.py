@@ -16,7 +16,7 @@ def seconds_left(step: Step) -> float:
     """For which this step may still wait. None are if it may have cost something."""
     timeout, waiting = step.state.limits.outage_timeout, step.state.waiting
     recovery = step.profile.model_recovery if step.is_turn else None
-    if step.pending.has_spent or (recovery and "max_attempts" in recovery.model_fields_set):
+    if not step.pending.cost_nothing or (recovery and "max_attempts" in recovery.model_fields_set):
         return 0
     if not (waiting and waiting.reason == OUTAGE):
         return timeout
@@ -26,14 +26,15 @@ def seconds_left(step: Step) -> float:
 
 def has_timed_out(step: Step) -> bool:
     waiting = step.state.waiting
-    return bool(waiting and waiting.reason == OUTAGE and not step.pending.has_spent and seconds_left(step) <= 0)
+    return bool(waiting and waiting.reason == OUTAGE and step.pending.cost_nothing and seconds_left(step) <= 0)
 
 
 def wait_out(step: Step, error: BaseException) -> Json | None:
     """What the failure's event says of the wait, or None if there is to be none."""
     if (asked := retry_after(error)) is None or (left := seconds_left(step)) <= 0:
         return None
-    backoff = min(2.0 ** min(step.state.postponements + 1, 16), MAX_PAUSE_SECONDS)
+    earlier = step.state.postponements if step.is_turn else step.claim.task.input.get("postponed", 0)
+    backoff = min(2.0 ** min(earlier + 1, 16), MAX_PAUSE_SECONDS)
     # Runs that were all told to come back at one time are spread out too.
     pause = max(random.uniform(0.5, 1) * backoff, asked + random.uniform(0, min(asked, MAX_PAUSE_SECONDS) / 2))
     return {"waiting_for": OUTAGE, "retry_after": math.ceil(min(pause, left) * 100) / 100}

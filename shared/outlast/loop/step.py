@@ -55,8 +55,18 @@ class Pending:
     facts: Json = field(default_factory=dict)
     labels: set[str] = field(default_factory=set)
     kept: Json = field(default_factory=dict)  # text for later steps
-    has_spent: bool = False  # it has sent a request to a model
+    has_spent: bool = False  # it has sent a request to a model, which may be billed
+    turned_away: bool = False  # one was refused, or could not be sent
+    opened: bool = False  # its turn has opened the agent
     our_failure: Exception | None = None
+
+    @property
+    def cost_nothing(self) -> bool:
+        """Whether a step that has failed surely spent nothing and did nothing."""
+        return not self.has_spent and (self.turned_away or not self.opened)
+
+    def open(self) -> None:
+        self.opened = True
 
     def add(self, adds: Adds) -> None:
         self.facts |= adds.facts

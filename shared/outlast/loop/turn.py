@@ -46,6 +46,7 @@ def take_turn(step: Step) -> list[Outcome]:
         transcript.carry,
         _round_results(step),
         transcript.steers,
+        on_open=step.pending.open,
         will_retry=lambda: seconds_left(step) > 0 or not (has_timed_out(step) or task.attempt >= task.max_attempts),
         failed_usage=uncounted(transcript.failed_usage),
         continuation=recovery.continuation_prompt if recovery else None,

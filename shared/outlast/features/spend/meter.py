@@ -111,6 +111,7 @@ class Meter:
             if exchange.sent:
                 used = self._used(exchange, error, need | {"output": reply_tokens})
                 step.pending.has_spent |= used["status"] not in _FREE
+                step.pending.turned_away |= used["status"] in _FREE
                 self.settled[number] |= used | {"latency_ms": round((time.monotonic() - began) * 1000)}
                 if used["cost"] is None:
                     self.unpriced += 1
@@ -151,6 +152,7 @@ class Meter:
                     SQL["reserve"], **settlement(step.claim, []), number=number, need=to_json(need)
                 )
             except psycopg.Error as error:
+                step.pending.turned_away = True
                 raise ConnectionError("the budget could not be checked") from error
             if reply["verdict"] == "granted":
                 reply_cap: int | None = reply["reply_cap"]
@@ -175,7 +177,7 @@ class Meter:
             usage = response.usage
             tokens = {name: getattr(usage, name) for name in _TOKENS}
             return tokens | {"status": "ok", "cost": cost_of(response, exchange.model, self._step.harness.prices)}
-        if error and was_refused(error) and not (response and response.parts):
+        if error and was_refused(error) and not response:  # a stream that has opened may be billed
             limited = status == 429 or isinstance(error, ModelRateLimitError)
             return dict.fromkeys(_TOKENS, 0) | {"status": "rate_limited" if limited else "refused", "cost": 0}
         prompt, reply = reserved["input"], 0 if status and not response else reserved["output"]
