@@ -42,7 +42,8 @@ _CUT_SHORT = (408, 499, 504, 524)  # the provider may have begun
 _MAX_CAUSES = 8  # a chain of them can be a cycle
 _CREDENTIALS = re.compile(
     r"(?<=://)[^/\s'\"]{1,512}(?=@)"
-    r"|(?P<name>[?&][\w.-]{0,40}(?:key|token|secret|sig|pass|auth|credential)[\w.-]{0,40}=|\bBearer (?=\S*\d))[^\s&'\"]+",
+    r"|(?P<name>[?&][\w.-]{0,40}(?:key|token|secret|sig|pass|auth|credential)[\w.-]{0,40}="
+    r"|\bBearer (?=\S*\d))[^\s&'\"]+",
     re.IGNORECASE,
 )
 
