@@ -51,7 +51,7 @@ def test_the_conversation_sample_continues_a_thread_and_forks_it(app, deploy, mo
     with app.support.override(model=TestModel(call_tools=[])):
         sample = run_sample("docs/conversations.md")
 
-    assert [len(deployment.client.messages(run.run_id)) for run in (sample.second, sample.retry)] == [4, 4]
+    assert [len(deployment.client.messages(run.run_id)) for run in (sample.second, sample.again)] == [4, 4]
 
 
 def test_the_spending_sample_prints_a_tenants_tokens(app, deploy, monkeypatch, capsys):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from outlast.features.sampling.scorers import Attempt, ExactMatch, JsonSchema, Judge
     from outlast.harness import Harness
     from outlast.local.in_process import temporary_deployment
-    from outlast.loop.context import RunInfo, current_call
+    from outlast.loop.context import RetryLater, RunInfo, current_call
     from outlast.loop.policy import Deny, Rules, ToolCall
     from outlast.preset import Preset
     from outlast.wire import Approval, Event, Run, RunNotCompleted
@@ -38,6 +38,7 @@ _HOMES = {
     "Preset": "preset",
     "Repair": "bridge.healing",
     "SelfHealing": "bridge.healing",
+    "RetryLater": "loop.context",
     "Rules": "loop.policy",
     "Run": "wire",
     "RunInfo": "loop.context",
@@ -62,6 +63,7 @@ __all__ = [
     "Judge",
     "Preset",
     "Repair",
+    "RetryLater",
     "Rules",
     "Run",
     "RunInfo",

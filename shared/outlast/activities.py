@@ -43,7 +43,8 @@ class AgentActivities:
 
         def cannot_begin(code: str, cause: BaseException | str) -> list[Outcome]:
             type = "turn_failed" if claim.task.type == "model" else "tool_failed"
-            outcome = failure(type, code, cause, facts=LoopFacts(kind_is_gone=code == "unknown_kind"))
+            facts = LoopFacts(kind_is_gone=True, blocked=True) if code == "unknown_kind" else LoopFacts(is_corrupt=True)
+            outcome = failure(type, code, cause, facts=facts)
             return [replace(outcome, hooks=[sql for each in hooks for sql in each.record_without_step(claim)])]
 
         if not (definition := definition_of(worker.harness, run.kind)):

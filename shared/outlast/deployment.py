@@ -23,7 +23,7 @@ from outlast.loop.feature import load_all
 from outlast.loop.state import LOOP, STATE, State
 from outlast.settings import Settings
 
-_REPORTED = ("usage", "unpriced", "labels", "rounds", "resets", "tool_calls", "steers", "facts", "prepared")
+_REPORTED = ("usage", "unpriced", "labels", "turns", "rounds", "resets", "tool_calls", "steers", "facts", "prepared")
 _DECIDE = reduce(lambda inner, wrap: wrap(inner), load_all("flow"), flow.decide)
 
 

@@ -24,7 +24,7 @@ from outlast.loop.manifest import Manifest
 from outlast.loop.names import KIND_PATTERN
 from outlast.loop.policy import Policy, Rules
 from outlast.loop.profile import limits_of
-from outlast.loop.tools import labels_of
+from outlast.loop.tools import labels_of, retries_of
 from outlast.preset import Preset, build_agent
 
 MAX_SCORE_SECONDS = 13 * 60
@@ -203,6 +203,7 @@ def _check(definition: Definition) -> None:
     for toolset in agent.toolsets:
         for tool in toolset.tools.values() if isinstance(toolset, FunctionToolset) else ():
             labels_of(tool.tool_def)
+            retries_of(tool.tool_def)
 
 
 def definition_of(harness: Harness, kind: str) -> Definition | None:

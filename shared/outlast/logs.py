@@ -3,7 +3,14 @@
 import logging
 import traceback
 
+from outlast.text import visible
+
 logger = logging.getLogger("outlast")
+tracebacks = logging.Logger("outlast-tracebacks")  # with their messages, so only `outlast dev` gives it a handler
+
+
+def show_traceback(text: str) -> None:
+    tracebacks.info(visible(text))
 
 
 def log_error(what: str, error: BaseException, **ids: object) -> None:

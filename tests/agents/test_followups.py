@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 from pydantic_ai import UserPromptPart
 
+from outlast import Rules
 from tests.agents.bot import AGENT, Bot, book, fail, ops, remember, tell
 from tests.scripted import call, run
 
@@ -140,3 +141,24 @@ def test_the_loop_guard_lets_a_run_poll_across_follow_ups(deploy):
     deployment.advance(8 * 3600)
 
     assert (deployment.client.get(run_id).stop, bot.heard.count("followup")) == ("completed", 7)
+
+
+@pytest.mark.parametrize("answered_after", [0, 2 * 3600])
+def test_a_steer_wakes_a_run_that_sleeps_and_its_follow_up_still_comes_once(deploy, answered_after):
+    bot, delivered = Bot(go=[book(60)], now=[call("refund", amount=1)]), []
+    deployment = deploy(
+        bot.agent(), followups=True, deliver=delivered.append, policy=Rules(write="ask"), approval_timeout=9999
+    )
+    client, began = deployment.client, deployment.now
+    run_id = client.start("support", "go").run_id
+    deployment.advance(600)
+    client.steer(run_id, "now")
+    deployment.crash_next("model")
+    [approval] = client.wait(run_id).approvals
+    deployment.advance(answered_after)
+    client.approve(run_id, approval.signal)
+    ended = client.wait(run_id)
+    deployment.drain()
+
+    assert [each.text for each in delivered] == ["re: go", "re: now", "re: followup"]
+    assert (ended.ended_at - began).total_seconds() == (630 + answered_after if answered_after else 3600)

@@ -81,13 +81,13 @@ def test_a_pause_holds_messages_and_a_full_inbox_refuses_the_next(deploy, monkey
     assert (bot.heard, agent.pause_reason, agent.last_error) == (["one", "two", "three", "four"], None, None)
 
 
-def test_a_failed_op_costs_its_tokens_and_leaves_the_transcript(deploy):
+def test_a_failed_op_costs_its_tokens_and_says_why(deploy):
     deployment = deploy(Bot(bad=[call("lookup"), fail]).agent())
     tell(deployment, "one")
     agent = tell(deployment, "bad", id="m")
     assert (agent.last_error.code, agent.last_error.message_id, agent.tokens_used) == ("agent_error", "m", 20)
     assert "the model broke" in agent.last_error.message
-    assert (agent.last_answer, texts(deployment)) == ("re: one", ["one", "re: one"])
+    assert (agent.last_answer, texts(deployment)) == ("re: one", ["one", "re: one", "bad"])
     assert tell(deployment, "two").last_error is None
 
 

@@ -84,10 +84,10 @@ def test_a_scope_needs_a_store(deploy):
 
 
 @KEPT
-def test_a_failed_ops_edit_stays_only_in_the_store(deploy, keep):
+def test_a_failed_ops_edit_stays(deploy, keep):
     deployment = deploy(Bot(go=[remember("tea"), fail]).agent(), memory={"keep": keep})
     deployment.crash_next("tool")
-    assert tell(deployment, "go").memory == ({"memory": ["tea"]} if keep == "store" else {})
+    assert tell(deployment, "go").memory == {"memory": ["tea"]}
 
 
 def save(notes):
@@ -95,7 +95,7 @@ def save(notes):
 
 
 def test_notes_outlive_ops_and_the_window_and_follow_the_input_as_the_models_own_call(deploy):
-    bot = Bot(go=[save("step 2 of 5")], bad=[save("lost"), fail])
+    bot = Bot(go=[save("step 2 of 5")], bad=[fail])
     deployment = deploy(bot.agent(), context_reset=True, window=2)
     assert tell(deployment, "go", "two", "bad", "three", "four").notes == "step 2 of 5"
     parts = [part for message in bot.requests[-1] for part in message.parts]

@@ -21,6 +21,10 @@ ROUTES = {
     "POST /v1/runs": ("caller", {"kind": "support", "input": "hi"}),
     "POST /v1/runs/{run_id}/steer": ("caller", {"input": "hi"}),
     "POST /v1/runs/{run_id}/fork": ("caller", {"input": "hi"}),
+    "POST /v1/runs/{run_id}/retry": ("caller", None),
+    "POST /v1/retries": ("operator", {}),
+    "GET /v1/retries/{id}": ("operator", None),
+    "POST /v1/retries/{id}/cancel": ("operator", None),
     "POST /v1/runs/{run_id}/cancel": ("caller", None),
     "POST /v1/runs/{run_id}/signals/{signal}": ("approver", {"decision": "approve"}),
     "GET /v1/keys": ("operator", None),
@@ -132,8 +136,13 @@ def test_a_route_takes_only_keys_of_its_role_and_tenant(deployment, http, snapsh
     client.revoke_key(revoked.id)
     ids = {"run_id": waiting.run_id, "signal": waiting.approvals[0].signal, "key_id": spare.id, "tenant": "acme"}
     ids["erasure_id"] = client.erase_run(client.start("support", "hi", tenant="acme").run_id).id
-    method, path = route.format(**ids, kind="support", name="a", id="m", mesh="desk", version="v1").split()
-    hidden = [(stranger.key, 404, f"{path.split('/')[2][:-1]}_not_found")] if "{" in route else []
+    ids["id"] = client.retry_all(tenant="acme", kind="none").id if "/retries/" in route else "m"
+    if route.endswith("/retry"):
+        ids["run_id"] = run(deployment, tenant="acme", budget_tokens=1).run_id
+    method, path = route.format(**ids, kind="support", name="a", mesh="desk", version="v1").split()
+    hidden = (
+        [(stranger.key, 404, f"{path.replace('retries', 'runs').split('/')[2][:-1]}_not_found")] if "{" in route else []
+    )
     hidden *= route != "POST /v1/agents/{kind}/{name}/messages"  # which makes the stranger an agent of its own
     hidden += [(stranger.key, 404, "run_not_found")] * (SOURCE in str(ROUTES[route][1]))
     hidden *= "{mesh}" not in route

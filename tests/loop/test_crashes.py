@@ -143,10 +143,10 @@ def test_a_call_that_fails_after_a_lost_attempt_is_not_said_to_have_done_nothing
 
     deployment = deploy(shop.agent(), deps=deps)
     deployment.crash_next("tool")
-    run(deployment)
+    [result] = stored_results(deployment, run(deployment))
 
-    assert (shop.ran, shop.results[0].outcome) == ([("refund", 1)], "failed")
-    assert "An earlier attempt at this call was lost" in shop.results[0].content
+    assert (shop.ran, result["outcome"]) == ([("refund", 1)], "failed")
+    assert "An earlier attempt at this call was lost" in result["content"]
 
 
 def test_a_write_does_not_start_once_the_run_is_cancelled(deploy):

@@ -8,7 +8,8 @@ from pydantic_ai.messages import CompactionPart, NativeToolCallPart, NativeToolR
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 
-from outlast.bridge.healing import IMAGE_NOTICE, Repair, SelfHealing
+from outlast.bridge.healing import Repair, SelfHealing
+from outlast.bridge.repairs import IMAGE_NOTICE
 from outlast.local.wsgi import serving
 from tests.bridge.providers import SIGNATURE, Anthropic, Bedrock
 from tests.scripted import Script, call, run, stored_results
@@ -179,7 +180,7 @@ def test_refused_thinking_is_removed(deploy, says):
 
 @pytest.mark.parametrize(
     ("first", "says", "refused"),
-    [([THOUGHT], "no such tool", 1), ([], BAD_SIGNATURE, 1), ([THOUGHT], BAD_SIGNATURE, 2)],
+    [([THOUGHT], "no such tool", 2), ([], BAD_SIGNATURE, 1), ([THOUGHT], BAD_SIGNATURE, 3)],
     ids=["unrecognised", "nothing to repair", "refused again"],
 )
 def test_the_error_stands_and_the_history_is_kept(deploy, first, says, refused):

@@ -28,6 +28,7 @@ class HttpServer:
 
     def __init__(self, journal):
         self.journal, self.port = journal, 0
+        self.refusals = {}  # the statuses with which its gateway answers the next requests, by method
         self.start()
         self.url = f"http://127.0.0.1:{self.port}/mcp"
 
@@ -36,13 +37,17 @@ class HttpServer:
         app = self.mcp.http_app()
 
         async def journaling(scope, receive, send):
+            if statuses := self.refusals.get(dict(scope.get("headers", ())).get(b"mcp-method", b"").decode()):
+                await send({"type": "http.response.start", "status": statuses.pop(), "headers": []})
+                return await send({"type": "http.response.body", "body": b"No."})
+
             async def received():
                 message = await receive()
                 if any(method in message.get("body", b"") for method in (b'"initialize"', b'"server/discover"')):
                     self.journal.add("opened", dict(scope["headers"]).get(b"x-token", b"").decode())
                 return message
 
-            await app(scope, received, send)
+            return await app(scope, received, send)
 
         listener = socket.create_server(("127.0.0.1", self.port))
         self.port = listener.getsockname()[1]
@@ -304,3 +309,19 @@ def test_an_image_reaches_the_model_on_another_worker(deploy, http):
     [image] = contents(script)
     assert isinstance(image, BinaryContent)
     assert (image.media_type, image.data) == ("image/png", mcp_server.PNG)
+
+
+@pytest.mark.parametrize(
+    ("method", "status", "tool", "end"),
+    [
+        ("tools/list", 502, "read", ("completed", "success")),
+        ("tools/list", 401, "read", ("failed",)),
+        ("tools/call", 429, "read", ("completed", "success")),
+        ("tools/call", 502, "touch", ("completed", "retried")),
+    ],
+)
+def test_a_gateways_error_is_waited_out_unless_the_call_may_have_written(deploy, http, method, status, tool, end):
+    script, http.refusals[method] = Script(call(tool)), [status] * 6
+    done = run(deploy(script.agent(toolsets=[http.toolset()])))
+
+    assert (done.status, *(result.outcome for result in script.requests and script.results)) == end

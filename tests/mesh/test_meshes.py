@@ -36,7 +36,7 @@ def test_a_refused_agent_parks_and_its_message_runs_first_when_the_period_ends(t
     assert next(deployment.client.meshes()).budget.spent_tokens == 20
 
 
-def test_an_op_that_has_run_a_tool_ends_instead_and_a_higher_budget_unparks(team, sql):
+def test_an_op_that_has_run_a_tool_goes_on_from_there_once_a_higher_budget_unparks_it(team, sql):
     def spend(messages):
         sql("UPDATE outlast.mesh_budgets SET spent_tokens = 200000")
         return ask()
@@ -47,14 +47,17 @@ def test_an_op_that_has_run_a_tool_ends_instead_and_a_higher_budget_unparks(team
     assert tell(deployment, "go", "next").status == "parked"
     assert [(each.stop, each.mesh) for each in ops(deployment)] == [("budget_exceeded", "desk")] * 2
     assert deployment.client.set_mesh_budget("desk", "month", tokens=10**6).budget.spent_tokens == 10
-    assert (tell(deployment).last_answer, bot.heard) == ("re: next", ["go", "next"])
+    deployment.drain()
+    assert (texts(deployment), bot.heard) == (["go", "re: go", "next", "re: next"], ["go", "next"])
 
 
-def test_a_message_that_could_never_fit_parks_nothing(team):
+def test_a_message_that_does_not_fit_even_an_unspent_budget_waits_for_a_higher_one(team):
     deployment = team(Bot(), support=IN_MESH)
     deployment.client.set_mesh_budget("desk", "day", tokens=5)
-    assert (tell(deployment, "go").status, ops(deployment)[0].stop) == ("idle", "budget_exceeded")
+    assert (tell(deployment, "go").status, ops(deployment)[0].stop) == ("parked", "budget_exceeded")
     assert deployment.client.set_mesh_budget("desk", "day").budget is None
+    deployment.drain()
+    assert texts(deployment) == ["go", "re: go"]
     with pytest.raises(ApiError, match="No deployed agent"):
         deployment.client.set_mesh_budget("dusk", "day", tokens=5)
 

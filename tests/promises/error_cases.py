@@ -59,6 +59,11 @@ def _decide_late(app):
     app.client.approve(approval.run_id, approval.signal)
 
 
+def _retry_twice(app):
+    app.client.retry(failed := app.run("bug").run_id)
+    app.client.retry(failed, max_steps=1)
+
+
 def _tick_twice(app):
     app.client.tick("quiet")
     app.client.tick("quiet")
@@ -179,6 +184,9 @@ CASES = {
     "409 run_ended": lambda app: app.client.steer(app.ended, "hello"),
     "409 thread_busy": lambda app: app.start(thread_id="busy"),
     "409 thread_busy with a job": lambda app: app.start(thread_id=app.client.get(app.job).thread_id),
+    "409 not_retryable": lambda app: app.client.retry(app.ended),
+    "409 already_retried": _retry_twice,
+    "422 bound_spent": lambda app: app.client.retry(app.run("lookup", max_steps=0).run_id),
     "409 thread_taken": lambda app: app.client.fork(app.ended, "hello", thread_id="ended"),
     "409 tick_running": _tick_twice,
     "409 not_an_agent_run": lambda app: app.client.steer(app.job, "hello"),

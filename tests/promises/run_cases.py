@@ -141,6 +141,11 @@ def _probe_a_call_that_asks(app):
     return app.wait(app.client.probe(source.run_id, {}))
 
 
+def _retry_an_op(app):
+    op = app.tell("plain/retried", "bug")
+    return app.wait(app.client.retry(op.run_id))
+
+
 def _sample(app):
     app.client.set_policy("plain", "sampling", strategies=["best_of_n"])
     return app.wait(app.client.sample("plain", "hello", "best_of_n", 1, **_check("exact_match", "done")))
@@ -227,6 +232,11 @@ CASES = {
         app.wait(app.client.evaluate(app.run("lookup").run_id, max_turns=1)), "e1"
     ),
     "completed completed after an outage": lambda app: app.run("lookup", "blinking"),
+    "completed completed after a repair": lambda app: app.run(thread_id=app.run("poison").thread_id),
+    "completed completed as a retry": lambda app: app.wait(
+        app.client.retry(app.run("lookup", max_steps=0).run_id, max_steps=1)
+    ),
+    "failed agent_error as an op's retry": _retry_an_op,
     "failed model_error": lambda app: app.run("bad request"),
     "failed model_unavailable": lambda app: app.run("timeout"),
     "failed model_recovery_exhausted": _fail_while_streaming,
@@ -266,6 +276,8 @@ def runs(deploy):
     listed = [*client.runs()]
     ids = [*{run.run_id for run in listed} | {run.parent_run_id for run in listed} - {None}]
     events = [*app.live]
+    ids.append(client.retry_all(kind="none").id)
+    app.deployment.drain()
     for id in ids:  # it grows, since no list shows a delivery
         own = app.http("GET", f"/v1/runs/{id}/events").json()["events"]
         ids += [child for event in own if "child" in event and (child := f"{id}:{event['child']}") not in ids]

@@ -59,6 +59,8 @@ REPLIES = {
 async def respond(messages, info):
     prompts = [(at, p.content) for at, m in enumerate(messages) for p in m.parts if isinstance(p, UserPromptPart)]
     at, said = prompts[-1]
+    if any(text == "poison" for _, text in prompts):
+        raise ModelHTTPError(400, "model")
     replies = [call("delegate", agent=said[4:], task="hello")] if said.startswith("ask ") else REPLIES.get(said, [])
     reply = [*replies[sum(message.kind == "response" for message in messages[at:]) :], "done"][0]
     if isinstance(reply, Exception):

@@ -135,7 +135,9 @@ def test_a_version_that_no_longer_validates_fails_the_op_before_any_model_call(d
     client.rollback("support")
     with pytest.raises(ApiError, match="ceiling of 7"):
         client.activate("support", "v1", expected_active=None)
-    assert (tell(deployment, "hi").last_error, client.agent(AGENT).profile_version) == (None, None)
+    deployment.advance(60)
+    agent = client.agent(AGENT)
+    assert (agent.last_answer, agent.last_error, agent.profile_version) == ("re: hi", None, None)
 
 
 def test_a_refine_policy_changes_by_key_at_a_revision_and_lists_widenings_first(deploy):

@@ -75,7 +75,7 @@ def test_a_report_counts_the_request_of_a_cancelled_draw_as_the_ledger_does(samp
     job = sample(deployment, draws=1)
     [total] = deployment.client.usage([], run_id=job.run_id)
     assert job.output["usage"] == total.model_dump(include={*job.output["usage"]})
-    assert (total.requests, total.estimated) == (1, 1)
+    assert (total.requests, total.estimated) == (1, 0)
 
 
 @pytest.mark.parametrize(("threshold", "attempts", "stopped"), [(0, 3, "accepted"), (1, 5, "completed")])

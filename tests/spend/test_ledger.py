@@ -99,7 +99,7 @@ def test_an_attempt_whose_worker_was_lost_stays_at_its_estimate(deploy, chain):
     assert (total.requests, total.estimated, total.output_tokens) == (len(model.requests), 1, 8192 + 20)
 
 
-def test_a_worker_that_comes_back_cannot_change_a_lost_row(deploy):
+def test_a_worker_that_comes_back_replaces_a_lost_rows_estimate(deploy):
     async def ask(context: RunContext) -> str:
         def outlive_the_run(messages):
             deployment.client.cancel(context.run_id)
@@ -111,7 +111,7 @@ def test_a_worker_that_comes_back_cannot_change_a_lost_row(deploy):
     deployment = deploy(Billed(call("ask")).agent(tools=[ask]))
     run(deployment)
 
-    assert statuses(deployment) == ["ok", "lost"]
+    assert statuses(deployment) == ["ok", "ok"]
 
 
 def test_each_member_of_a_fallback_has_its_own_row(deploy):
@@ -215,3 +215,25 @@ def test_a_request_made_while_a_run_is_prepared_is_metered(deploy, hook, tokens)
 
     models = [row.model for row in deployment.client.ledger()]
     assert (models, len(helper.requests)) == (([], 0) if tokens == 0 else (["function:helper", "function:priced"], 1))
+
+
+def test_a_response_that_is_polled_for_is_booked_once(deploy):
+    def respond(messages, info):
+        polls.append(len(polls))
+        state, usage = "complete" if polls[2:] else "suspended", RequestUsage(input_tokens=9, output_tokens=polls[-1])
+        return ModelResponse([TextPart("done")], usage=usage, provider_response_id="job", state=state)
+
+    polls, deployment = [], deploy(Agent(FunctionModel(respond), name="support"))
+
+    assert (run(deployment).output, polls) == ("done", [0, 1, 2])
+    assert [(row.input_tokens, row.output_tokens, row.estimated) for row in deployment.client.ledger()] == [
+        (9, 2, False)
+    ]
+
+
+def test_a_lost_request_is_shown_as_an_estimate(deploy):
+    deployment = deploy(Billed().agent())
+    deployment.crash_next("model")
+    run(deployment)
+
+    assert [row.estimated for row in deployment.client.ledger()] == [True, False]

@@ -24,7 +24,7 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class _RunSettings(Narrowing, Body):
+class RunSettings(Narrowing, Body):
     outage_timeout: SecondsOrZero | None = Field(None, description="For how long a step waits out an outage.")
     max_request_bytes: Count | None = None
     read_only: bool | None = None
@@ -34,7 +34,7 @@ class _RunSettings(Narrowing, Body):
     stream: bool | None = Field(None, description="Show each turn's text while it is being written.")
 
 
-class LoopStart(_RunSettings):
+class LoopStart(RunSettings):
     kind: str = Field(description="The agent's name.")
     input: Input | None = Field(None, description="Not needed to go on from a state, or with an `input_factory`.")
     thread_id: Plain | None = Field(None, description="Continues that thread, or begins one with that id.")
@@ -63,7 +63,7 @@ class LoopStart(_RunSettings):
         return self
 
 
-class ForkRun(_RunSettings):
+class ForkRun(RunSettings):
     turn: Count | None = Field(None, description="The model call, from 0, to make anew. Without it, the end.")
     input: Input | None = None
     thread_id: Plain | None = Field(None, description="Of the new thread.")

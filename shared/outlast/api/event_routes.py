@@ -93,7 +93,8 @@ def _page(run_id: str, cursor: str, *, live: bool) -> wire.EventPage:
         raise NoSuchRun(run_id)
     through = min(run.sequence, after + ITEMS_PER_PAGE)
     stored = history.read(engine, run_id, after, through) if through > after else []
-    items = [views.event(engine, run, event, f"{event.sequence}.{since}.{attempt}.{number}") for event in stored]
+    place, is_operator = f"{since}.{attempt}.{number}", hasattr(request, "key") and request.key.role == "operator"
+    items = [views.event(engine, run, e, f"{e.sequence}.{place}", for_an_operator=is_operator) for e in stored]
     if live and through == run.sequence and not run.ended_at:
         for preview in previews.read(engine, run_id, (since, attempt, number), through, ITEMS_PER_PAGE):
             place = ".".join(map(str, (through, *preview.place)))

@@ -14,6 +14,7 @@ from outlast.engine.waits import Wait
 from outlast.engine.workflow import Json
 from outlast.loop.feature import load_all, refuse_shared
 from outlast.loop.hooks import Hooks, Prepared
+from outlast.loop.limits import Limits
 from outlast.loop.manifest import Kind
 
 
@@ -26,6 +27,9 @@ class ApiHooks(Hooks):
 
     def fork(self, source: Run, kind: Kind) -> Prepared | None:
         """What a fork gets beyond the fields that it inherits."""
+
+    def retry(self, source: Run, limits: Limits) -> Run | None:
+        """Start the retry of a child, if it is one that can have a retry. Asked again, it gives the same run."""
 
     def resolve(self, name: str, kind: Kind) -> tuple[Json, Prepared] | None:
         """For any new run: changes to what its kind has published, and what it starts with."""

@@ -29,6 +29,11 @@ def find_key(database: Database, key: str) -> Key | None:
     return Key(**row) if row else None
 
 
+def get_key(database: Database, id: str) -> Key | None:
+    row = database.one(SQL["get_key"], id=id, tenant=None)
+    return Key(**row) if row else None
+
+
 def list_keys(database: Database, tenant: str | None, after: str, limit: int) -> list[Key]:
     return [Key(**row) for row in database.all(SQL["list_keys"], tenant=tenant, after=after, limit=limit)]
 

@@ -112,6 +112,7 @@ class Resolver(APIGatewayHttpResolver):
         status: int = 200,
         max_body: int = MAX_BODY_BYTES,
         all_tenants: bool = False,
+        if_no_body: bytes = b"",
     ) -> Callable[[Handler], Handler]:
         """Register `METHOD /path` for keys of at least `role`. `all_tenants` bars a tenant's keys."""
         if role not in (*ROLES, "anyone"):
@@ -132,7 +133,7 @@ class Resolver(APIGatewayHttpResolver):
             ids.update({name: unquote(value) for name, value in ids.items()})
             if not all(re.fullmatch(ID_IN_A_PATH, id) for id in ids.values()):
                 raise Problem(404, "not_found", "The path holds something that is not an id.")
-            request.body = read_body(request.event.raw_event, max_body)
+            request.body = read_body(request.event.raw_event, max_body) or if_no_body
             return next_middleware(app)
 
         def register(handler: Handler) -> Handler:

@@ -83,7 +83,7 @@ def export_state(run_id: str) -> Reply:
 @app.endpoint("POST /v1/runs/<run_id>/steer", "caller", wire.Steered)
 def steer_run(run_id: str, steer: Steer) -> Reply:
     """Add to what the user has said, before the run's next model call"""
-    input_id, data = steer.input_id or runs.new_id("input"), {"by": request.key.id}
+    input_id, data = steer.input_id or runs.new_id("input"), {"by": request.key.id, "direct": True}
     if not runs.post(
         request.engine, request.conversation(run_id).id, "steered", input_id, data, {"input": steer.input}
     ):

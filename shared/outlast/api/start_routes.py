@@ -5,7 +5,7 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
-from pydantic import BaseModel, create_model
+from pydantic import create_model
 
 from outlast import wire
 from outlast.api.admission import kind_for, kind_named
@@ -13,25 +13,16 @@ from outlast.api.bodies import ForkRun, LoopStart
 from outlast.api.hooks import api_hooks
 from outlast.api.problems import Problem, Reply
 from outlast.api.resolver import app, request
-from outlast.api.starting import IdempotencyKey, new_run, start_once
+from outlast.api.starting import IdempotencyKey, narrowing_in, new_run, start_once
 from outlast.engine import runs
 from outlast.engine.rows import Run
 from outlast.engine.runs import NewRun
-from outlast.engine.workflow import Json
 from outlast.loop.feature import facts_for, features, task_for
 from outlast.loop.hooks import Prepared, joined
-from outlast.loop.limits import Limits
-from outlast.loop.manifest import Kind
 from outlast.loop.state import LOOP, labels_in
 from outlast.loop.stored import FORK, LoopFacts, LoopTask, facts_in
 from outlast.loop.transcript import NoSuchTurn, before_turn
 
-_NEEDS = {
-    "system": "allow_system",
-    "guidance": "allow_system",
-    "history": "allow_history",
-    "client_tools": "allow_run_override",
-}
 _TASK_FIELDS = {*LoopTask.heirs, *(name for feature in features() if feature.task for name in feature.task.heirs)}
 
 StartRun: Any = create_model("StartRun", __base__=(*(hooks.fields for hooks in api_hooks() if hooks.fields), LoopStart))
@@ -52,18 +43,18 @@ def _plan(body: LoopStart, tenant: str | None) -> NewRun:
         task |= LoopTask(history=body.state.messages)
     if body.client_toolsets is not None:
         task |= LoopTask(client_tools=[tool.model_dump() for toolset in body.client_toolsets for tool in toolset])
-    _check_opt_ins(kind := kind_for(body.kind, tenant), task)
+    kind = kind_for(body.kind, tenant)
     if last := thread_id and body.joins_its_thread and runs.last_of_thread(request.engine, tenant, thread_id):
         _check_it_can_follow(last, body)
         labels += labels_in(last.state)
         if not body.state:
             transcript = request.services.transcripts.of(last)
-            task |= transcript.as_earlier(transcript.closed(last))
+            task |= transcript.as_earlier(transcript.to_go_on_from(last))
     if body.input is None:
         if not (kind.has_input_factory or LoopTask.of(task).history or LoopTask.of(task).earlier):
             raise Problem(422, "invalid_request", "body.input: this run has nothing else to start from.")
         task |= LoopTask(make_input=kind.has_input_factory and not LoopTask.of(task).history)
-    new = new_run(body.kind, kind, tenant, thread_id, _narrowing(body), task)
+    new = new_run(body.kind, kind, tenant, thread_id, narrowing_in(body), task)
     new.data["labels"] = sorted({*labels})
     if last:
         new.thread_position, new.source = (last.thread_position or 0) + 1, last.id
@@ -80,7 +71,9 @@ def fork_run(run_id: str, fork: ForkRun, idempotency_key: IdempotencyKey = None)
 def _plan_fork(fork: ForkRun, source: Run) -> NewRun:
     transcript, kind, facts = request.services.transcripts.of(source), kind_named(source.kind), facts_in(source.state)
     try:
-        earlier = transcript.closed(source) if fork.turn is None else before_turn(request.engine, source, fork.turn)
+        earlier = (
+            transcript.to_go_on_from(source) if fork.turn is None else before_turn(request.engine, source, fork.turn)
+        )
     except NoSuchTurn as error:
         raise Problem(422, "no_such_turn", str(error)) from None
     added = joined(hooks.fork(source, kind) for hooks in api_hooks()) or Prepared()
@@ -89,17 +82,12 @@ def _plan_fork(fork: ForkRun, source: Run) -> NewRun:
     )
     if route := fork.route or LoopFacts.of(facts).route:
         task |= LoopTask(route=route)
-    _check_opt_ins(kind, task)
     # Trying a fix must not turn a run that could not write into one that can.
-    narrowing = ({"read_only": True} if transcript.limits["read_only"] else {}) | _narrowing(fork)
+    narrowing = ({"read_only": True} if transcript.limits["read_only"] else {}) | narrowing_in(fork)
     new = new_run(source.kind, kind, source.tenant, fork.thread_id, reduce(or_, added.narrowings, narrowing), task)
     new.data |= {"labels": labels_in(source.state), "forked_from": {"run_id": source.id, "turn": fork.turn}}
     new.data["facts"] |= facts_for(FORK, facts) | added.facts
     return replace(new, source=source.id)
-
-
-def _narrowing(body: BaseModel) -> Json:
-    return {name: value for name, value in body if name in Limits.model_fields and value is not None}
 
 
 def _check_it_can_follow(last: Run, task: LoopStart) -> None:
@@ -111,10 +99,3 @@ def _check_it_can_follow(last: Run, task: LoopStart) -> None:
         raise Problem(422, "thread_has_history", "`history` can begin a thread, but this one has begun.")
     if not last.ended_at:
         raise Problem(409, "thread_busy", f"Run {last.id} of this thread has not ended. Steer it, or wait for it.")
-
-
-def _check_opt_ins(kind: Kind, task: Json) -> None:
-    for field, option in _NEEDS.items():
-        if (task.get(field) or (field == "client_tools" and field in task)) and not getattr(kind, option):
-            sent = "client_toolsets" if field == "client_tools" else field
-            raise Problem(422, "not_allowed", f"`{sent}` needs `harness.add(..., {option}=True)` for this agent.")

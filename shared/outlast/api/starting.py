@@ -15,6 +15,7 @@ from outlast.api.hooks import api_hooks
 from outlast.api.problems import Problem, Reply, reply
 from outlast.api.resolver import request
 from outlast.engine import runs
+from outlast.engine.rows import Run
 from outlast.engine.runs import NewRun, ThreadMovedOn
 from outlast.engine.workflow import Json
 from outlast.loop.hooks import Prepared, agreed, joined
@@ -23,12 +24,24 @@ from outlast.loop.manifest import Kind
 from outlast.loop.state import LOOP, start_of
 from outlast.loop.stored import LoopTask
 
+_NEEDS = {
+    "system": "allow_system",
+    "guidance": "allow_system",
+    "history": "allow_history",
+    "client_tools": "allow_run_override",
+}
 IdempotencyKey = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=255)]
 
 
 def start_once(
     plan: Callable[[], NewRun], tenant: str | None, idempotency_key: str | None, body: BaseModel, *path: str
 ) -> Reply:
+    return reply(views.whole(request.engine, started_once(plan, tenant, idempotency_key, body, *path)), 201)
+
+
+def started_once(
+    plan: Callable[[], NewRun], tenant: str | None, idempotency_key: str | None, body: BaseModel, *path: str
+) -> Run:
     engine, key, digest, run = request.engine, None, None, None
     if idempotency_key:
         key, digest = _hash([tenant, idempotency_key]), _hash([*path, body.model_dump(mode="json", exclude_none=True)])
@@ -37,9 +50,12 @@ def start_once(
         run = run or runs.start(engine, plan(), key, digest, partial(admit, tenant, 0))
     except ThreadMovedOn:
         raise Problem(409, "thread_taken", "Another run has taken this place on the thread.") from None
+    except Problem:  # perhaps only because a twin of this request has got in since we looked
+        if not (run := runs.find_by_request(engine, key) if key else None):
+            raise
     if run.request_digest != digest:
         raise Problem(422, "idempotency_key_reused", "This Idempotency-Key was used with another body.")
-    return reply(views.whole(engine, run), 201)
+    return run
 
 
 def _hash(value: object) -> bytes:
@@ -48,17 +64,42 @@ def _hash(value: object) -> bytes:
 
 def new_run(name: str, kind: Kind, tenant: str | None, thread_id: str | None, narrowing: Json, task: Json) -> NewRun:
     """An agent's run, under its profile as that stands now."""
-    resolved = [found for hooks in api_hooks() if (found := hooks.resolve(name, kind))]
-    kind = kind.model_copy(update=reduce(partial(agreed, "kind"), (changes for changes, _ in resolved), {}))
-    added = joined(prepared for _, prepared in resolved) or Prepared()
+    kind, added = resolved(name, kind)
     task = task | added.task | LoopTask(salt=secrets.token_hex(16))
+    check_task(kind, task)
+    return NewRun(LOOP, name, tenant, first_event(tenant, narrowed(kind, narrowing), added.facts), task, thread_id)
+
+
+def resolved(name: str, kind: Kind) -> tuple[Kind, Prepared]:
+    found = [each for hooks in api_hooks() if (each := hooks.resolve(name, kind))]
+    changes: Json = reduce(partial(agreed, "kind"), (changes for changes, _ in found), {})
+    return kind.model_copy(update=changes), joined(prepared for _, prepared in found) or Prepared()
+
+
+def check_task(kind: Kind, task: Json) -> None:
+    for field, option in _NEEDS.items():
+        if (task.get(field) or (field == "client_tools" and field in task)) and not getattr(kind, option):
+            sent = "client_toolsets" if field == "client_tools" else field
+            raise Problem(422, "not_allowed", f"`{sent}` needs `harness.add(..., {option}=True)` for this agent.")
     for hooks in api_hooks():
         hooks.check(kind, task)
+
+
+def narrowing_in(body: BaseModel) -> Json:
+    return {name: value for name, value in body if name in Limits.model_fields and value is not None}
+
+
+def narrowed(kind: Kind, narrowing: Json) -> Limits:
     try:
-        limits = kind.limits.narrowed(narrowing)
+        return kind.limits.narrowed(narrowing)
     except Widens as error:
         raise Problem(422, "widens_profile", f"{error}.") from None
-    return NewRun(LOOP, name, tenant, first_event(tenant, limits, added.facts), task, thread_id)
+
+
+def limits_from(source: Run, kind: Kind, named: Json) -> Limits:
+    """For a fork or a retry: no freer than its source or its profile, but for the bounds that the caller has named."""
+    today, had = narrowed(kind, named), request.services.transcripts.of(source).limits
+    return today.at_most({name: value for name, value in had.items() if name not in (*named, "model_attempts")})
 
 
 def first_event(tenant: str | None, limits: Limits, facts: Json, labels: Iterable[str] = ()) -> Json:

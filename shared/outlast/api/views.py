@@ -14,6 +14,7 @@ from outlast.loop.approvals import as_approval
 from outlast.loop.feature import features
 from outlast.loop.limits import Bounds, Limits
 from outlast.loop.state import APPROVAL, RESULT
+from outlast.loop.stored import LoopFacts, facts_in
 from outlast.loop.transcript import reply_text
 
 MAX_LISTED_APPROVALS = 500
@@ -32,6 +33,7 @@ _SHOWN = {
 # And of its data. The rest is the engine's own, and free to change.
 _PUBLIC = {
     *("attempt", "by", "bytes", "child", "decision", "forked_from", "id", "outcome", "position", "repeats", "signal"),
+    *("repairs", "retry_of"),
     *("retry_after", "status", "stop", "task", "timeout", "tool", "usage", "waiting_for"),
     *(name for feature in features() for name in feature.event_fields),
 }
@@ -45,6 +47,7 @@ def summary(run: Run) -> Json:
         "thread_id": run.thread_id,
         "trace_id": run.trace_id,
         "parent_run_id": run.parent,
+        "retry_of": LoopFacts.of(facts_in(state)).retry_of,
         "kind": run.kind,
         "purpose": run.purpose,
         "tenant": run.tenant,
@@ -72,6 +75,9 @@ def as_it_stands(engine: Engine, run: Run) -> Run:
 
 
 def whole(engine: Engine, run: Run) -> wire.Run:
+    if run.state is None:  # it has yet to be decided on
+        first = next((event.data for event in history.read(engine, run.id, 0, 1)), {})
+        run = replace(run, state={name: first[name] for name in ("facts", "labels") if name in first})
     result = history.result_of(engine, run)
     details = {name: value for hooks in api_hooks() for name, value in hooks.details(run).items()}
     details |= {"output": result.get("output"), "failure": failure(result) if run.status == "failed" else None}
@@ -113,13 +119,15 @@ def approvals(engine: Engine, open_waits: list[waits.Wait]) -> list[wire.Approva
     return fitting(as_approval(wait, engine.codec.decode(wait.run_id, wait.question)) for wait in open_waits)
 
 
-def event(engine: Engine, run: Run, stored: StoredEvent, cursor: str) -> wire.Event:
+def event(engine: Engine, run: Run, stored: StoredEvent, cursor: str, *, for_an_operator: bool) -> wire.Event:
     fields: Json = {name: value for name, value in stored.data.items() if name in _PUBLIC}
     if "limits" in stored.data:
         limits = Limits.model_validate(stored.data["limits"]).without_defaults()
         fields["limits"] = {name: value for name, value in limits.items() if name in Bounds.model_fields}
     tables = (_SHOWN, *(hooks.shown for hooks in api_hooks()))
-    if stored.payload and (shown := [name for table in tables for name in table.get(stored.type, ())]):
+    shown = [name for table in tables for name in table.get(stored.type, ())]
+    shown += ["traceback"] if for_an_operator and "raised" in stored.data else []
+    if stored.payload and shown:
         payload = engine.codec.decode(run.id, stored.payload)
         fields |= {name: payload[name] for name in shown if name in payload}
     for hooks in api_hooks():

@@ -14,6 +14,9 @@ from typing import Any, TypeAlias
 from pydantic_ai import ModelSettings
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import CompletedStreamedResponse, Model, ModelRequestParameters, StreamedResponse
+from pydantic_ai.models._continuation import merge_mode, resumed_response
+
+from outlast.bridge.cut_streams import refuse_if_cut
 
 
 @dataclass
@@ -31,6 +34,15 @@ class Exchange:
     @property
     def merged_settings(self) -> dict[str, Any]:
         return {**(self.model.settings or {}), **(self.settings or {})}
+
+    @property
+    def polled(self) -> str | None:
+        """The id of the suspended response that this only fetches again, as in OpenAI's background mode."""
+        if not (earlier := resumed_response(self.messages)):
+            return None
+        if self.response:
+            return earlier.provider_response_id if merge_mode(earlier, self.response) == "replace-same-id" else None
+        return None if self.model.continuation_delay(earlier) is None else earlier.provider_response_id
 
     def send(self) -> tuple[Model, list[ModelMessage], Any, ModelRequestParameters]:
         self.sent = True
@@ -96,6 +108,7 @@ def _wrap_stream(original: Any) -> Any:
                 return
             with _unwatched():
                 stream = await stack.enter_async_context(original(*exchange.send(), context))
+            refuse_if_cut(stream)
             try:
                 yield stream
             finally:

@@ -1,7 +1,7 @@
 """Which failures pass, and which requests surely cost nothing."""
 
-import re
 import socket
+import traceback
 
 import botocore.exceptions
 import httpx2
@@ -10,9 +10,11 @@ from pydantic_ai.exceptions import (
     AgentRunError,
     FallbackExceptionGroup,
     ModelAPIError,
+    ModelAuthenticationError,
     ModelConnectionError,
     ModelEmptyResponseError,
     ModelHTTPError,
+    ModelNotFoundError,
     ModelQuotaExceededError,
     ModelRateLimitError,
     ModelRequestRejectedError,
@@ -20,6 +22,9 @@ from pydantic_ai.exceptions import (
     ModelServerError,
     ModelUnavailableError,
 )
+
+from outlast.bridge import mcp_errors
+from outlast.redaction import without_credentials
 
 _TURNED_AWAY = (ModelRateLimitError, ModelUnavailableError, ModelServerError)
 _NEVER_CONNECTED = (ConnectionRefusedError, socket.gaierror, httpx2.ConnectError, httpx2.ConnectTimeout)
@@ -40,12 +45,7 @@ _TRANSIENT = (
 )
 _CUT_SHORT = (408, 499, 504, 524)  # the provider may have begun
 _MAX_CAUSES = 8  # a chain of them can be a cycle
-_CREDENTIALS = re.compile(
-    r"(?<=://)[^/\s'\"]{1,512}(?=@)"
-    r"|(?P<name>[?&][\w.-]{0,40}(?:key|token|secret|sig|pass|auth|credential)[\w.-]{0,40}="
-    r"|\bBearer (?=\S*\d))[^\s&'\"]+",
-    re.IGNORECASE,
-)
+MAX_TRACEBACK_CHARS = 16_000
 
 
 def retry_after(error: BaseException, depth: int = 0) -> float | None:
@@ -61,6 +61,8 @@ def retry_after(error: BaseException, depth: int = 0) -> float | None:
     if status in (409, 429, *_CUT_SHORT) or status >= 500 or isinstance(error, _TRANSIENT):
         if isinstance(error, httpx2.HTTPStatusError):
             return float(asked) if (asked := error.response.headers.get("retry-after", "")).isdecimal() else 0
+        if refusal := mcp_errors.refusal_in(error):
+            return float(refusal["retry_after"]) if refusal["retry_after"].isdecimal() else 0
         return (error.retry_after or 0) if isinstance(error, ModelAPIError) else 0
     # Libraries wrap what went wrong in errors of their own. Pydantic AI's are already classified.
     wraps = depth < _MAX_CAUSES and not isinstance(error, AgentRunError)
@@ -84,18 +86,31 @@ def was_refused(error: BaseException) -> bool:
     return isinstance(error, (*_TURNED_AWAY, *_NEVER_CONNECTED, ModelRequestRejectedError, ModelQuotaExceededError))
 
 
+def refuses_any_request(error: BaseException) -> bool:
+    """Whether the provider refuses the account or the model, whatever the conversation."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(refuses_any_request, error.exceptions))
+    by_class = isinstance(error, ModelAuthenticationError | ModelNotFoundError | ModelQuotaExceededError)
+    return by_class or (isinstance(error, ModelHTTPError) and error.status_code in (401, 402))
+
+
 def _status_of(error: BaseException) -> int | None:
     if isinstance(error, botocore.exceptions.ClientError):
         return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     if isinstance(error, httpx2.HTTPStatusError):
         return error.response.status_code
+    if refusal := mcp_errors.refusal_in(error):
+        return int(refusal["status"])
     return error.status_code if isinstance(error, ModelHTTPError) else None
 
 
 def describe(error: BaseException) -> str:
-    """Without the credentials that a URL or a bearer token in it holds."""
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(describe(member) for member in error.exceptions)
     name = next(cls.__name__ for cls in type(error).__mro__ if not cls.__name__.startswith("_"))
-    text = _CREDENTIALS.sub(lambda found: f"{found['name'] or ''}***", str(error))
+    text = without_credentials(str(error))
     return f"{name}: {text}" if text else name
+
+
+def traceback_of(error: BaseException) -> str:
+    return without_credentials("".join(traceback.format_exception(error)))[-MAX_TRACEBACK_CHARS:]

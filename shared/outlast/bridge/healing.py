@@ -1,33 +1,16 @@
-"""Repair a history that a provider refuses, and send it once more."""
+"""`SelfHealing`: rewrite a history that a provider refuses, by rules that the user can add to."""
 
-import re
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from pydantic_ai import ModelAPIError, RetryModelRequest, RunContext
+from pydantic_ai import RetryModelRequest, RunContext
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, ModelFallback, WrapModelRequestHandler
-from pydantic_ai.messages import (
-    BinaryContent,
-    CompactionPart,
-    FilePart,
-    ImageUrl,
-    ModelMessage,
-    ModelResponse,
-    ModelResponsePart,
-    NativeToolCallPart,
-    NativeToolReturnPart,
-    NativeToolSearchCallPart,
-    NativeToolSearchReturnPart,
-    TextPart,
-    ThinkingPart,
-    ToolReturnPart,
-    UserPromptPart,
-)
+from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import ModelRequestContext
 
-IMAGE_NOTICE = "[An image was removed here, because the request was too large for the model's provider.]"
+from outlast.bridge import repairs
 
 
 @dataclass(frozen=True)
@@ -102,86 +85,8 @@ def _repaired(messages: list[ModelMessage], rules: Sequence[Repair]) -> list[Mod
     return messages
 
 
-def _says(*patterns: str) -> Callable[[Exception], bool]:
-    """Providers give most of these refusals no code of their own, and gateways pass on only the text."""
-    pattern = re.compile("|".join(patterns), re.IGNORECASE)
-    return lambda error: isinstance(error, ModelAPIError) and bool(pattern.search(str(error).replace("`", "")))
-
-
-def _without_images(messages: list[ModelMessage]) -> list[ModelMessage]:
-    def strip(value: Any) -> Any:
-        match value:
-            case BinaryContent(is_image=True):
-                return IMAGE_NOTICE
-            case ImageUrl(url=url) if url.startswith("data:"):
-                return IMAGE_NOTICE
-            case FilePart(content=BinaryContent(is_image=True)):
-                return TextPart(IMAGE_NOTICE)
-            case UserPromptPart() | ToolReturnPart():
-                return replace(value, content=strip(value.content))
-            case list() | tuple():
-                items = [*map(strip, value)]
-                return value if items == list(value) else items
-        return value
-
-    return [replace(message, parts=strip(message.parts)) for message in messages]
-
-
-def _without_thinking(messages: list[ModelMessage]) -> list[ModelMessage]:
-    return [
-        replace(message, parts=[part for part in message.parts if not isinstance(part, ThinkingPart)])
-        if isinstance(message, ModelResponse)
-        else message
-        for message in messages
-    ]
-
-
-def _without_provider_state(messages: list[ModelMessage]) -> list[ModelMessage]:
-    def unbound(response: ModelResponse) -> ModelResponse:
-        parts: list[ModelResponsePart] = []
-        for part in response.parts:
-            match part:
-                case CompactionPart() | NativeToolSearchReturnPart():
-                    parts.append(part)  # the only record of earlier turns, or of the tools that were found
-                case NativeToolSearchCallPart():
-                    parts.append(replace(part, id=None))
-                case NativeToolCallPart() | NativeToolReturnPart():
-                    pass  # sent back by id, and refused without the reasoning that led to it
-                case _:
-                    parts.append(replace(part, id=None, provider_details=None))
-        return replace(response, parts=parts, provider_response_id=None, provider_details=None)
-
-    return [unbound(m) if isinstance(m, ModelResponse) else m for m in _without_thinking(messages)]
-
-
 _BUILT_IN = (
-    Repair(
-        _says(
-            r"status_code: 413",
-            r"image (dimensions )?exceeds? (\d+ MB )?max",  # Anthropic, Bedrock
-            r"request payload size exceeds the limit",  # Google
-        ),
-        _without_images,
-    ),
-    Repair(
-        _says(
-            r"item with id \S+ not found",  # OpenAI, as are the next three
-            r"expected an ID that (begins with|contains)",
-            r"was provided without its required",
-            r"invalid_encrypted_content|encrypted content .{0,200}could not be verified",
-            r"corrupted thought signature|thought signature is not valid",  # Google signs calls and text too
-        ),
-        _without_provider_state,
-    ),
-    Repair(
-        _says(  # Anthropic, Bedrock
-            r"invalid (signature|data) in (redacted_)?thinking block",
-            r"thinking blocks in the latest assistant message cannot be modified",
-            r"each thinking block must contain",
-            r"thinking\.signature: field required",
-            r"final block in an assistant message cannot be thinking",
-            r"block is bound to a different conversation",
-        ),
-        _without_thinking,
-    ),
+    Repair(repairs.is_too_large, repairs.without_images),
+    Repair(repairs.has_stale_provider_state, repairs.without_provider_state),
+    Repair(repairs.has_stale_thinking, repairs.without_thinking),
 )

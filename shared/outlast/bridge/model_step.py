@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_ai import CallToolsNode, ModelRequestNode, RunUsage, ToolDefinition, UsageLimitExceeded
 from pydantic_ai._agent_graph import SetFinalResult
 from pydantic_ai._output import OutputSubmission
+from pydantic_ai.exceptions import ContentFilterError, ModelConnectionError
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolCallPart, ToolReturnPart, UserPromptPart
 from pydantic_ai.result import FinalResult
 from pydantic_graph import End
@@ -16,6 +17,7 @@ from outlast.bridge import messages as codec
 from outlast.bridge import submissions
 from outlast.bridge.arguments import as_validated, make_storable
 from outlast.bridge.carry import Carry, Effects, Run
+from outlast.bridge.cut_streams import DOUBTS_STREAMS
 from outlast.bridge.errors import retry_after
 from outlast.bridge.integrity import finished_parts
 from outlast.bridge.messages import Json
@@ -59,6 +61,7 @@ class ModelStep:
     failed_usage: RunUsage = field(default_factory=RunUsage)  # of earlier attempts at this turn
     continuation: str | None = None  # with it, a response that breaks off is kept, and this follows it
     cannot_answer: Callable[[], bool] = bool  # whether the response is one that cannot be the run's answer
+    doubts_streams: bool = True
     broken_off: Turn | None = None
     usage: RunUsage = field(default_factory=RunUsage)  # the run's, so far
     _usage_before: RunUsage | None = None
@@ -70,6 +73,7 @@ class ModelStep:
 
     async def run(self, opening: Opening) -> Turn:
         IN_MODEL_STEP.set(True)  # for the task that runs this step, and no other
+        DOUBTS_STREAMS.set(self.doubts_streams)
         turn, output = Turn(), None
         # Errors that do not end the run are kept from the agent's `on_run_error`.
         passing: Exception | None = None
@@ -129,6 +133,7 @@ class ModelStep:
         output_parts = []
         if isinstance(node, CallToolsNode):
             response = node.model_response
+            _refuse_if_unfinished(response)
             for call in response.tool_calls:
                 make_storable(call)
             if response.finish_reason == "length":
@@ -209,6 +214,14 @@ class ModelStep:
             projected.tool_calls += len(calls)
             run.ctx.deps.usage_limits.check_before_tool_call(projected)
         return [_describe(run, call) for call in calls]
+
+
+def _refuse_if_unfinished(response: ModelResponse) -> None:
+    """Pydantic AI would take its text for the answer. One with none, it deals with itself."""
+    if response.finish_reason == "content_filter" and response.parts:
+        raise ContentFilterError("The provider's content filter blocked the reply.")
+    if response.finish_reason == "error" and response.text and not response.tool_calls:
+        raise ModelConnectionError(response.model_name or "", "the reply ended in an error", phase="read")
 
 
 def _skipped(call: ToolCallPart) -> ToolReturnPart:

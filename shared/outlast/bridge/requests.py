@@ -1,17 +1,19 @@
-"""Shape each model request: our settings, the size cap, and one HTTP request per attempt."""
+"""Shape each model request: our settings, the mends to its history, the size cap, and one HTTP request per attempt."""
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pydantic_ai import ModelSettings, RunContext
+from pydantic_ai import ModelResponse, ModelSettings, RetryModelRequest, RunContext
 from pydantic_ai.models import Model, ModelRequestContext
 
 from outlast.bridge.affinity import affinity_settings
 from outlast.bridge.integrity import without_stray_results
 from outlast.bridge.members import members
+from outlast.bridge.mending import Mender
 from outlast.bridge.messages import Json
 from outlast.bridge.opening import Gate
+from outlast.bridge.repairs import is_filtered
 from outlast.bridge.warm import WarmMessages
 
 IN_MODEL_STEP = ContextVar("in_model_step", default=False)
@@ -40,17 +42,31 @@ class RequestGate(Gate):
     session_header: bool = False
     prompt_cache_key: bool = False
     request_bytes: int = 0  # of the last request
+    mender: Mender = field(default_factory=Mender)
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        request_context.messages = without_stray_results(request_context.messages)
+        request_context.messages = without_stray_results(self.mender.to_send(request_context.messages))
         if self.max_request_bytes:
             self.request_bytes = self.warm.size(request_context.messages)
             if self.request_bytes > self.max_request_bytes:
                 raise stop("transcript_full")
         request_context.model_settings = self._settings(request_context.model, request_context.model_settings)
         return request_context
+
+    async def on_model_request_error(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
+    ) -> ModelResponse:
+        raise RetryModelRequest if self.mender.has_another_try(error) else error
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        if is_filtered(response) and self.mender.has_another_try(None):
+            raise RetryModelRequest
+        self.mender.note_in(response)
+        return response
 
     def _settings(self, model: Model, given: ModelSettings | None) -> ModelSettings:
         settings = ModelSettings(**given or {})

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic_ai import AbstractToolset
 from pydantic_ai.agent import AbstractAgent
 
+from outlast.bridge.mcp_errors import keep_http_statuses
+
 if TYPE_CHECKING:  # MCP is an optional extra, and slow to import
     from fastmcp import Client
     from pydantic_ai.mcp import MCPToolset
@@ -25,6 +27,7 @@ class Sessions:
 
     async def keep(self, agent: AbstractAgent[Any, Any], tenant: str | None, run_id: str) -> None:
         """Call it before each step. A dead session is found here, before any tool call has been sent on it."""
+        keep_http_statuses()
         toolsets = _mcp_toolsets(agent)
         idle = [client for client in self._owners if client not in toolsets]
         for oldest in idle[:-MAX_IDLE]:

@@ -34,6 +34,7 @@ from outlast.bridge import submissions
 from outlast.bridge.arguments import as_validated
 from outlast.bridge.carry import Carry, Effects, Run
 from outlast.bridge.errors import describe, retry_after
+from outlast.bridge.mcp_errors import failure_behind
 from outlast.bridge.messages import Json
 from outlast.bridge.opening import Gate, Opening
 
@@ -43,10 +44,12 @@ class Denied(ToolFailed):
 
 
 class NotBegun(Exception):
-    """Its cause is a failure that passes, and that came before the tool's body, so the call can be made again."""
+    """Its cause came before the tool's body, or before a read-only call reached its server. Nothing has been done."""
 
 
 class Checks(Protocol):
+    def only_reads(self, tool: ToolDefinition) -> bool: ...
+
     def admit(self, tool: ToolDefinition | None) -> None:
         """Raise `ToolFailed` if this is no longer the tool that the model called."""
 
@@ -59,6 +62,7 @@ class ToolResult:
     parts: list[ModelRequestPart]  # the return comes first
     effects: Effects = field(default_factory=Effects)
     output: Json | None = None
+    raised: Exception | None = None  # which the return describes
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,9 @@ class _ToolGate(Gate):
     awaits: Awaits | None = None
 
     def can_begin_again(self, error: Exception) -> bool:
-        return not self.began and retry_after(error) is not None
+        """Otherwise it is the call's result. A person's approval is not thrown away on a hook's bug either."""
+        is_for_the_model = isinstance(error, ToolFailed | ToolRetriesExceeded)
+        return not self.began and (retry_after(error) is not None or (self.approved and not is_for_the_model))
 
     def _is_nested(self, call: ToolCallPart) -> bool:
         return (call.tool_call_id, call.tool_name) != (self.call.tool_call_id, self.call.tool_name)
@@ -107,6 +113,17 @@ class _ToolGate(Gate):
             raise ApprovalRequired
         self.began = True
         return args
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Json, handler: Any
+    ) -> Any:
+        try:
+            return await handler(args)
+        except Exception as error:
+            if self._is_nested(call) or not ((cause := failure_behind(error)) and self.checks.only_reads(tool_def)):
+                raise
+        self.began = retry_after(cause) is None
+        raise cause
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
@@ -148,7 +165,7 @@ async def run_tool_step(
     approval: ToolApproved | None = None,
     answer: Json | None = None,  # a client's: {"result": ...} or {"error": ...}
 ) -> ToolResult | Awaits:
-    """A tool's error becomes its result. Only `ToolRetriesExceeded` ends the run, as in `agent.run`."""
+    """A tool's error becomes its result, except `ToolRetriesExceeded`, which ends the run as in `agent.run`."""
     response = history[-1]
     assert isinstance(response, ModelResponse)
     call = next(call for call in response.tool_calls if call.tool_call_id == call_id)
@@ -161,10 +178,10 @@ async def run_tool_step(
     except ToolRetriesExceeded:
         raise
     except Exception as error:
-        if result is None:  # otherwise only the clean-up failed, and the model must still learn what ran
-            if gate.can_begin_again(error):
-                raise NotBegun from error
-            result = ToolResult([_failure(call, error)])
+        if result is None and not gate.began:
+            raise NotBegun from error
+        # With a result only the clean-up failed, and the model must still learn what ran.
+        result = result or ToolResult([_failure(call, error)], raised=error)
     if result is None:  # `on_run_error` recovered from spent retries
         assert run.result
         spent = _failure(call, ToolFailed("The tool's retries are spent."))
@@ -187,7 +204,7 @@ async def _execute(
     elif approval and tool and tool.kind == "external":  # Pydantic AI would try to run it
         given, call.args = None, call.args if approval.override_args is None else approval.override_args
     run.ctx.deps.end_strategy = "graceful"  # "early" would try the response's text as the output again
-    output = None
+    output = raised = None
     try:
         if not answer:  # what the client has done stands, whatever a deploy has made of the tool
             gate.checks.admit(tool)
@@ -201,6 +218,7 @@ async def _execute(
             raise
         unknown = tool is None and isinstance(error, ToolRetriesExceeded) and error.__cause__
         parts: list[ModelRequestPart] = [_failure(call, ToolFailed(str(unknown)) if unknown else error)]
+        raised = None if unknown or isinstance(error, ToolFailed) else error
     else:
         if gate.awaits:
             return gate.awaits
@@ -221,7 +239,7 @@ async def _execute(
             # It would come back from JSON as a list, which some providers send as one block per item.
             with suppress(ValueError):  # what cannot be JSON is refused when it is stored
                 first.content = first.model_response_str(wrap_if_error=False)
-    return ToolResult(parts, Effects.of(run, since=usage_before), output)
+    return ToolResult(parts, Effects.of(run, since=usage_before), output, raised)
 
 
 def _failure(call: ToolCallPart, error: Exception) -> ToolReturnPart:

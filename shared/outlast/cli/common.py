@@ -1,5 +1,7 @@
 """What the commands share: their common parameters, and groups that list by default."""
 
+import re
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
 import typer
@@ -8,6 +10,18 @@ from typer.core import TyperGroup
 AgentId = Annotated[str, typer.Argument(metavar="KIND/NAME")]
 Limit = Annotated[int, typer.Option(min=1)]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
+Moment = Annotated[str | None, typer.Option(help="How long ago, such as 90m, 2h or 3d; or an ISO time, in UTC.")]
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+def moment(text: str | None) -> datetime | None:
+    if ago := re.fullmatch(r"([0-9]{1,5})([smhd])", text or ""):
+        return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+    try:
+        return None if text is None else datetime.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is neither an ISO time nor one such as 2h") from None
 
 
 class _ListsByDefault(TyperGroup):

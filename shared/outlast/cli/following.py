@@ -66,9 +66,12 @@ def _progress(event: Event) -> str | None:
         case "tool_completed":
             return f"{fields['tool'] or 'unknown tool'}: {fields['outcome']}"
         case "turn_failed" | "tool_postponed" if "waiting_for" in fields:
-            return f"waiting out an outage, for {fields['retry_after']:.0f} s: {fields['failure']['message']}"
+            why = "waiting out an outage" if fields["waiting_for"] == "outage" else "waiting to try a tool again"
+            return f"{why}, for {fields['retry_after']:.0f} s: {fields['failure']['message']}"
         case "turn_failed":
             return f"the model call failed: {fields['failure']['message']}"
+        case "history_repaired":
+            return f"the provider refused the history, so less of it is sent: {', '.join(fields['repairs'])}"
         case "wait_expired":
             return "an approval's deadline passed"
         case "task_abandoned":

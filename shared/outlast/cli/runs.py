@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from outlast.cli import retries
 from outlast.cli.common import Limit, group
 from outlast.cli.following import follow, result
 from outlast.cli.output import AsJson, echo, echo_json, echo_result, echo_table, inline, json_object
@@ -23,7 +24,9 @@ Route = Annotated[str | None, typer.Option(help="One of the harness's models.")]
 Context = Annotated[str | None, typer.Option(help="A JSON object for the agent's deps factory.")]
 Attachments = Annotated[list[Path] | None, typer.Option(exists=True, dir_okay=False, help="A file to send along.")]
 
-app = group("List, inspect, steer, fork and cancel runs.")
+app = group("List, inspect, steer, fork, retry and cancel runs.")
+app.command()(retries.retry)
+app.command()(retries.retries)
 
 
 def run(
@@ -99,9 +102,14 @@ def show(run_id: str, as_json: AsJson = False) -> None:
 
 @app.command()
 def events(run_id: str, as_json: AsJson = False) -> None:
-    """Show a run's history."""
+    """Show a run's history and, to an operator, its tracebacks."""
     found = list(Client().events(run_id))
-    echo_table(found, as_json, "# AT TYPE DETAILS", ((e.sequence, e.at, e.type, inline(e.model_extra)) for e in found))
+    details = [{name: v for name, v in (event.model_extra or {}).items() if name != "traceback"} for event in found]
+    rows = ((event.sequence, event.at, event.type, inline(shown)) for event, shown in zip(found, details, strict=True))
+    echo_table(found, as_json, "# AT TYPE DETAILS", rows)
+    for event in found:
+        if not as_json and (traceback := (event.model_extra or {}).get("traceback")):
+            echo(f"\nEvent {event.sequence}:\n{traceback.rstrip()}")
 
 
 @app.command()

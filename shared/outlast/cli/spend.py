@@ -43,7 +43,7 @@ def usage(
 
 
 def _ledger_row(e: LedgerEntry) -> list[object]:
-    usd = dollars(e.cost_usd_micros) or "unpriced"
+    usd = f"{dollars(e.cost_usd_micros) or 'unpriced'}{' (estimate)' if e.estimated else ''}"
     return [e.at, e.run_id, e.tenant, e.model, e.status, e.input_tokens, e.output_tokens, usd, e.latency_ms]
 
 

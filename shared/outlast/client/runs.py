@@ -3,13 +3,14 @@
 import secrets
 from base64 import b64decode
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
 from pydantic_core import to_jsonable_python
 
-from outlast.client.connection import MAX_WAIT_SECONDS, Connection, Input, poll_timeouts, run_path
-from outlast.wire import Approval, Event, EventPage, EventsLink, Run, RunSummary, Status, Steered
+from outlast.client.connection import MAX_WAIT_SECONDS, Connection, Input, not_none, poll_timeouts, run_path
+from outlast.wire import Approval, Event, EventPage, EventsLink, Retries, Run, RunSummary, Status, Steered
 from outlast.wire.agents import File, FileContent
 from outlast.wire.mesh import TreeNode
 
@@ -34,6 +35,38 @@ class Runs(Connection):
         """Start a new thread from a copy of the run's conversation: all of it, or what came before `turn`."""
         body = {"input": input, "turn": turn, "idempotency_key": idempotency_key, **settings}
         return self._start(run_path(run_id) + "/fork", body)
+
+    def retry(self, /, run_id: str, **bounds: Any) -> Run:
+        """Go on from the step at which the run failed or was stopped. Asking again gives the same new run."""
+        return Run(**self._request("POST", run_path(run_id) + "/retry", json=to_jsonable_python(bounds)))
+
+    def retry_all(
+        self,
+        /,
+        *,
+        kind: str | None = None,
+        failure: str | None = None,
+        stop: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        tenant: str | None = None,
+        per_minute: int | None = None,
+        dry_run: bool = False,
+        **bounds: Any,
+    ) -> Retries:
+        """Retry all the failed runs that match or, with `stop`, the stopped ones. It returns at once."""
+        filters = not_none(kind=kind, failure=failure, stop=stop, since=since, until=until, tenant=tenant)
+        body = to_jsonable_python(filters | not_none(per_minute=per_minute, dry_run=dry_run) | bounds)
+        return Retries(
+            **self._request("POST", "/v1/retries", json=body, headers={"idempotency-key": secrets.token_hex(16)})
+        )
+
+    def retries(self, id: str) -> Retries:
+        """How far a `retry_all` has got."""
+        return Retries(**self._request("GET", f"/v1/retries/{quote(id, safe='')}"))
+
+    def cancel_retries(self, id: str) -> Retries:
+        return Retries(**self._request("POST", f"/v1/retries/{quote(id, safe='')}/cancel"))
 
     def steer(self, run_id: str, input: Input, input_id: str | None = None) -> str:
         """Add to what the user has said, before the run's next model call. Returns the input's id."""

@@ -15,6 +15,7 @@ from outlast.engine.workflow import (
     Command,
     End,
     Event,
+    Hasten,
     Hook,
     Json,
     NewerFormat,
@@ -57,6 +58,7 @@ class Change:
         self._before, self.run, self._workflows = run, replace(run), workflows
         self.events: list[StoredEvent] = []
         self.tasks: list[NewTask] = []
+        self._hastened: list[Hasten] = []
         self._more: Json = {}  # the optional parts of `outlast.save_change`
 
     @property
@@ -130,6 +132,7 @@ class Change:
         run.ended_at = now if ended else run.ended_at
         waking = (task for task in self.tasks if task.name in row["added"] and not task.holder)
         ours = [Wake(run.id, t.name, t.queue, now + timedelta(seconds=t.delay), now, run.tenant) for t in waking]
+        ours += [Wake(run.id, task.name, task.queue, now, now, run.tenant) for task in self._hastened]
         return ours + [Wake(other, name, "workflow", now, now, run.tenant) for other, name in row["elsewhere"]]
 
     def _add(self, part: str, item: object) -> None:
@@ -170,6 +173,9 @@ class Change:
         match command:
             case StartActivity(name, type, queue, max_attempts, input, delay):
                 self.tasks.append(NewTask(name, type, queue, input, max_attempts, delay))
+            case Hasten(name):
+                self._hastened.append(command)
+                self.call([Hook("hasten", {"name": name})])
             case OpenWait(signal, type, request, timeout):
                 wait = {"signal": signal, "request": request, "timeout": timeout}
                 self._add("waits", wait | {"type": type})

@@ -192,3 +192,6 @@ UPDATE outlast.tasks SET sweep_at = coalesce(lease_until, outlast.now()), sweeps
 
 -- name: audit
 SELECT outlast.audit(%(entry)s)
+
+-- name: call_hook
+SELECT outlast.call_hook(%(function)s, %(argument)s)

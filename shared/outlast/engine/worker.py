@@ -17,7 +17,7 @@ from outlast.engine.database import Row
 from outlast.engine.keyring import Erased
 from outlast.engine.lease import Renewer
 from outlast.engine.rows import Run, StoredEvent, Task
-from outlast.engine.sql import SQL
+from outlast.engine.sql import SQL, to_json
 from outlast.engine.waking import Wake
 from outlast.engine.workflow import FORMAT_VERSION, Hook, Json, NewerFormat
 from outlast.logs import log_error, logger
@@ -104,8 +104,12 @@ class Worker:
                 self.engine.database.all(SQL["spare_attempt"], run_id=task.run_id, name=task.name)
                 return None
         if revoked.done():
-            return None
+            return self._with_retries(task, lambda: self._keep_what_lasts(outcomes))
         return self._with_retries(task, lambda: self._record(claim, outcomes, seconds_left()))
+
+    def _keep_what_lasts(self, outcomes: Sequence[Outcome]) -> None:
+        for hook in (hook for outcome in outcomes for hook in outcome.hooks if hook.lasting):
+            self.engine.database.all(SQL["call_hook"], function=hook.function, argument=to_json(hook.argument))
 
     def _record(self, claim: Claim, outcomes: Sequence[Outcome], seconds_left: float) -> Claim | None:
         engine, task = self.engine, claim.task
@@ -140,6 +144,7 @@ class Worker:
             return None
         except (Refused, NoSuchRun):
             logger.info("the task is no longer ours", extra={"run_id": task.run_id, "task": task.name})
+            self._keep_what_lasts(outcomes)
             # Or this very commit went through unacknowledged, and claimed the next task for us.
             row = engine.database.one(SQL["chained_task"], run_id=task.run_id, holder=task.holder)
             return _as_claim(row) if row else None

@@ -58,6 +58,14 @@ class StartActivity:
 
 
 @dataclass(frozen=True)
+class Hasten:
+    """An activity that was started with a delay is due now."""
+
+    name: str
+    queue: Queue
+
+
+@dataclass(frozen=True)
 class OpenWait:
     """Ask the question in event `request`. `wait_answered` or `wait_expired` comes back."""
 
@@ -113,6 +121,7 @@ class Hook:
 
     function: str
     argument: Json
+    lasting: bool = False  # it is about what has happened anyway, so it runs even if its step cannot be recorded
 
 
 @dataclass(frozen=True)
@@ -122,7 +131,7 @@ class End:
     result: int | None = None  # the event whose payload is the output or the failure
 
 
-Command: TypeAlias = StartActivity | OpenWait | Record | StartChild | Send | SetTimer | Hook | End
+Command: TypeAlias = StartActivity | Hasten | OpenWait | Record | StartChild | Send | SetTimer | Hook | End
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ PACKAGES = [
     "outlast.features.mesh",
     "outlast.features.refine",
     "outlast.features.reset",
+    "outlast.features.retries",
     "outlast.features.sampling",
     "outlast.features.shortening",
     "outlast.features.skills",

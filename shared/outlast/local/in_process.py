@@ -33,6 +33,10 @@ URL = "http://outlast.test"
 LEASE_SECONDS = 30
 _NEXT_SWEEP = b"SELECT least((SELECT min(sweep_at) FROM outlast.tasks), (SELECT min(sweep_at) FROM outlast.prefixes))"
 
+Crashable = Literal[
+    "setup", "model", "tool", "notify", "deliver", "episode", "ask_peer", "plan", "rejection", "retries"
+]
+
 
 class _Crash(Exception):
     pass
@@ -93,9 +97,7 @@ class Deployment:
         migrate.handle(self._engine.database, self._manifest, self.api_key)
         follow_manifest(self._engine)  # as the next sweep would
 
-    def crash_next(
-        self, step: Literal["setup", "model", "tool", "notify", "deliver", "episode", "ask_peer", "plan", "rejection"]
-    ) -> None:
+    def crash_next(self, step: Crashable) -> None:
         """Lose the worker in the next such step, after its work is done and before that is recorded."""
         self._crashes.append(step)
 

@@ -1,5 +1,6 @@
 """The process in which the activity function runs under `outlast dev`."""
 
+import logging
 import os
 import signal
 import sys
@@ -9,6 +10,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from outlast.local.lambda_events import Context
+from outlast.logs import tracebacks
 from outlast_functions import activity
 
 
@@ -25,6 +27,7 @@ def main() -> None:
             os.killpg(os.getpid(), signal.SIGKILL)  # the parent is gone, so end what our tools started too
 
     threading.Thread(target=receive, daemon=True).start()
+    tracebacks.addHandler(logging.StreamHandler())
     activity.worker()
     while True:
         parent.send(activity.handler(events.get(), Context()))

@@ -9,6 +9,7 @@ from pydantic_ai.exceptions import ToolFailed, ToolRetriesExceeded
 from pydantic_ai.messages import ToolReturnPart
 
 from outlast.bridge.errors import describe
+from outlast.bridge.mcp_errors import failure_behind
 from outlast.bridge.messages import json_size
 from outlast.bridge.tool_step import Awaits, Denied, NotBegun, ToolResult, run_tool_step
 from outlast.engine.lease import is_held
@@ -16,16 +17,17 @@ from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.logs import log_error
 from outlast.loop.approvals import ask
-from outlast.loop.context import CURRENT_CALL, CallInfo
+from outlast.loop.context import CURRENT_CALL, CallInfo, RetryLater
+from outlast.loop.flow import TOOL_ATTEMPTS
 from outlast.loop.hooks import JudgedCall
-from outlast.loop.outages import wait_out
+from outlast.loop.outages import backoff, stops_all_work, wait_out
 from outlast.loop.policy import UNDECIDED, Deny, Verdict
 from outlast.loop.results import fit
 from outlast.loop.round import CallRecord
 from outlast.loop.runner import Overran
-from outlast.loop.state import APPROVAL, RESULT
-from outlast.loop.step import Step, counted, failure
-from outlast.loop.tools import effect_of, is_unchanged
+from outlast.loop.state import APPROVAL, RESULT, RETRY
+from outlast.loop.step import Step, counted, failure, with_traceback
+from outlast.loop.tools import MAX_RETRIES, declares, effect_of, is_unchanged, retries_of
 
 
 @dataclass
@@ -33,8 +35,13 @@ class _Checks:
     step: Step
     call: CallRecord
     round: int
+    tool: ToolDefinition | None = None
+
+    def only_reads(self, tool: ToolDefinition) -> bool:
+        return effect_of(tool) == "read_only"
 
     def admit(self, tool: ToolDefinition | None) -> None:
+        self.tool = tool
         if not (is_unchanged(tool, self.call.fingerprint) if tool else self.call.fingerprint is None):
             change = "has changed" if tool else "was removed"
             raise ToolFailed(f"Not run: the tool `{self.call.tool}` {change} since this call was made.")
@@ -70,20 +77,20 @@ def make_call(step: Step) -> list[Outcome]:
     assert round
     assert carry is not None
     call, interruptible = round.calls[position], step.state.calls[position].interruptible
-    if step.state.interrupted and step.claim.task.input.get("postponed"):
+    if step.state.interrupted and step.state.calls[position].put_off:
         return [Outcome("tool_postponed", {"position": position})]
-    key = hashlib.sha256(f"{step.info.run_id}:{round.step}:{position}".encode()).hexdigest()[:32]
+    key = hashlib.sha256(f"{round.begun_in or step.info.run_id}:{round.step}:{position}".encode()).hexdigest()[:32]
     approval = ToolApproved(override_args=call.decision.get("arguments")) if call.decision else None
+    checks = _Checks(step, call, round.step)
 
     async def run() -> ToolResult | Awaits:
         CURRENT_CALL.set(CallInfo(**vars(step.info), key=key, step=round.step, **step.offered.call_info))
-        checks = _Checks(step, call, round.step)
         history = step.warm.load(transcript.messages)
         answer = step.offered.answer or call.answer
         return await run_tool_step(step.opening, history, carry, call.id, checks, approval, answer)
 
-    def error_result(text: str) -> ToolResult:
-        return ToolResult([ToolReturnPart(call.tool, text, call.id, outcome="failed")])
+    def error_result(text: str, raised: Exception | None = None) -> ToolResult:
+        return ToolResult([ToolReturnPart(call.tool, text, call.id, outcome="failed")], raised=raised)
 
     try:
         result = step.run(run(), harness.tool_timeout, step.revoked if interruptible else None)
@@ -91,19 +98,19 @@ def make_call(step: Step) -> list[Outcome]:
         return [failure("tool_failed", "tool_retries_exhausted", error, position=position)]
     except NotBegun as failed:
         assert failed.__cause__
-        log_error("a call could not begin", failed.__cause__, run_id=step.info.run_id)
-        if wait := wait_out(step, failed.__cause__):
-            input = step.claim.task.input
-            again = {"position": position, "input": input | {"postponed": input.get("postponed", 0) + 1}}
-            return [failure("tool_postponed", "agent_error", failed.__cause__, **wait, **again)]
-        result = error_result(describe(failed.__cause__))
+        return [_not_begun(step, failed.__cause__)]
     except Overran:
         result = error_result(f"The call passed `tool_timeout` ({harness.tool_timeout:g} s). Its outcome is unknown.")
     except Exception as error:
-        result = error_result(describe(error))
+        result = error_result(describe(error), error)
     if isinstance(result, Awaits):
         type, schema = APPROVAL if result.approval else RESULT, result.tool.parameters_json_schema
         return [ask(type, round.step, position, call.id, call.tool, result.arguments, schema)]
+    if result.raised:
+        log_error("a tool raised", result.raised, run_id=step.info.run_id)
+        if (pause := _pause_before_retry(step, checks.tool, result.raised)) is not None:
+            wait = {"waiting_for": RETRY, "retry_after": pause, "usage": counted(result.effects.usage)}
+            return [_postponed(step, result.raised, "retried", wait)]
 
     parts = fit(result.parts, 0 if step.offered.whole_results else harness.tool_output_limit, harness.max_result_bytes)
     data = result_data(step, call, parts)
@@ -111,7 +118,31 @@ def make_call(step: Step) -> list[Outcome]:
         data["usage"] = usage
     kept = {"kept": step.pending.kept} if step.pending.kept else {}
     payload = {"parts": parts, "effects": result.effects.dump()} | kept
-    return [Outcome("tool_completed", data, payload | ({"output": result.output} if result.output else {}))]
+    completed = Outcome("tool_completed", data, payload | ({"output": result.output} if result.output else {}))
+    return [with_traceback(completed, result.raised) if result.raised else completed]
+
+
+def _not_begun(step: Step, error: BaseException) -> Outcome:
+    log_error("a call could not begin", error, run_id=step.info.run_id)
+    if wait := wait_out(step, error):
+        return _postponed(step, error, "postponed", wait)
+    return failure("tool_failed", "agent_error", error, position=step.position, **stops_all_work(step, error))
+
+
+def _pause_before_retry(step: Step, tool: ToolDefinition | None, error: Exception) -> float | None:
+    retried = step.claim.task.input.get("retried", 0)
+    if not tool or declares(tool, "at_most_once") or retried >= MAX_RETRIES:
+        return None
+    if isinstance(error, RetryLater):
+        return error.after
+    lost_its_server = effect_of(tool) == "read_only" and failure_behind(error)
+    return backoff(retried) if retried < max(retries_of(tool), TOOL_ATTEMPTS - 1 if lost_its_server else 0) else None
+
+
+def _postponed(step: Step, error: BaseException, counted_as: str, wait: Json) -> Outcome:
+    input = step.claim.task.input
+    again = input | {counted_as: input.get(counted_as, 0) + 1}
+    return failure("tool_postponed", "agent_error", error, position=step.position, input=again, **wait)
 
 
 def result_data(step: Step, call: CallRecord, parts: list[Json]) -> Json:

@@ -2,6 +2,7 @@
 
 from contextvars import ContextVar
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -35,3 +36,13 @@ def current_call() -> CallInfo:
         return CURRENT_CALL.get()
     except LookupError:
         raise RuntimeError("current_call() works only inside a tool that Outlast is running.") from None
+
+
+class RetryLater(Exception):
+    """Raise it in a tool to be called again, with the same key, after this many seconds. No worker waits meanwhile."""
+
+    def __init__(self, after: float | timedelta = 30) -> None:
+        self.after = after.total_seconds() if isinstance(after, timedelta) else after
+        if not 0 <= self.after <= 365 * 24 * 3600:
+            raise ValueError("`after` must be from 0 seconds to a year.")
+        super().__init__(f"the tool asked to be tried again in {self.after:g} s")

@@ -90,6 +90,11 @@ def facts_for(heir: Heir, facts: Mapping[str, Any]) -> Json:
     return _inherited(heir, facts, LoopFacts, *(feature.facts for feature in features()))
 
 
+def facts_for_a_retry(facts: Mapping[str, Any]) -> Json:
+    own = LoopFacts.own.union(*(feature.facts.own for feature in features() if feature.facts))
+    return {name: value for name, value in facts.items() if name not in own}
+
+
 def task_for(heir: Heir, task: Mapping[str, Any]) -> Json:
     return _inherited(heir, task, LoopTask, *(feature.task for feature in features()))
 

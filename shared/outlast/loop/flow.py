@@ -3,11 +3,13 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, TypeAlias
 
-from outlast.engine.workflow import Command, End, Event, Json, OpenWait, Record, StartActivity
+from outlast.engine.workflow import Command, End, Event, Hasten, Json, OpenWait, Record, StartActivity
 from outlast.loop.limits import Limits
 from outlast.loop.state import APPROVAL, CALLS, PLACEHOLDER_BYTES, RESULT, Call, State, Waiting
+from outlast.loop.stored import LoopFacts
 
 TOOL_ATTEMPTS = 3
 NOTIFY_PAUSES = (5, 30, 120, 600, 1800, 3600, 4 * 3600, 12 * 3600)
@@ -21,9 +23,8 @@ Decide: TypeAlias = Callable[[State | None, Event], Transition]  # a feature's f
 def decide(state: State | None, event: Event) -> Transition:
     data = event.data
     if state is None:
-        return next_turn(
-            State(Limits.model_validate(data["limits"]), data.get("facts", {}), tuple(data.get("labels", ())))
-        )
+        state = State(Limits.model_validate(data["limits"]), data.get("facts", {}), tuple(data.get("labels", ())))
+        return _begin(state, event)
     if "facts" in data:
         state = state.noting(data["facts"])
     if data.keys() & {"usage", "unpriced", "labels"}:
@@ -76,7 +77,18 @@ def next_turn(state: State, delay: float = 0) -> Transition:
 
 
 def _prepared(state: State, event: Event) -> Transition:
-    return next_turn(replace(state, prepared=True, limits=Limits.model_validate(event.data["limits"])))
+    return _begin(replace(state, prepared=True, limits=Limits.model_validate(event.data["limits"])), event)
+
+
+def _begin(state: State, event: Event) -> Transition:
+    """A retry begins where its source ended, which may be in a round."""
+    if not (at := event.data.get("resumed")):
+        return next_turn(state)
+    calls = CALLS.validate_python(at["calls"])
+    accepted = len([*takewhile(lambda call: call.status == "finished", calls)])
+    return _advance(
+        replace(state, **at | {"calls": calls, "accepted": accepted, "steers": state.steers + at["steers"]})
+    )
 
 
 def _request_sent(state: State, event: Event) -> Transition:
@@ -127,7 +139,9 @@ def _turn_postponed(state: State, event: Event) -> Transition:
 
 
 def _fail(state: State, event: Event) -> Transition:
-    return state, [End("failed", "failed", event.sequence)]
+    return state.noting(LoopFacts(blocked=True) if event.data.get("blocked") else {}), [
+        End("failed", "failed", event.sequence)
+    ]
 
 
 # Rounds
@@ -166,12 +180,18 @@ def _tool_task(name: str, call: Call, input: Json, delay: float = 0) -> StartAct
 
 
 def _tool_postponed(state: State, event: Event) -> Transition:
-    """Its body has not begun, so an interrupt need not wait for it."""
-    data = event.data
+    """Its body is not running, so an interrupt need not wait for it."""
+    data, name = event.data, f"again:{event.sequence}"
     if state.interrupted:
         return with_call(state, data["position"], status="ready"), []
-    again = _tool_task(f"again:{event.sequence}", state.calls[data["position"]], data["input"], data["retry_after"])
-    return state, [again]
+    again = _tool_task(name, state.calls[data["position"]], data["input"], data["retry_after"])
+    return with_call(state, data["position"], put_off=name), [again]
+
+
+def _interrupt_requested(state: State, event: Event) -> Transition:
+    """A call that was put off may be running by now. If not, it is tried at once, and sees the interrupt."""
+    put_off = [call.put_off for call in state.calls if call.put_off and call.status == "running"]
+    return replace(state, interrupted=True), [Hasten(name, "tool") for name in put_off]
 
 
 def _accept(state: State) -> Transition:
@@ -253,7 +273,7 @@ _TRANSITIONS: dict[str, Callable[[State, Event], Transition]] = {
     "turn_postponed": _turn_postponed,
     "turn_interrupted": _request_sent,
     "prepared": _prepared,
-    "interrupt_requested": lambda state, event: (replace(state, interrupted=True), []),
+    "interrupt_requested": _interrupt_requested,
     "answered": _answered,
     "steered": lambda state, event: (replace(state, steers=state.steers + 1), []),
     "bound_reached": lambda state, event: (state, [End("stopped", event.data["stop"], event.sequence)]),

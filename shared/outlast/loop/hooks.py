@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # the api uses `Prepared`, and must not load Pydantic AI
     from pydantic_ai.capabilities import AbstractCapability
 
     from outlast.bridge.boundary import Interceptor
+    from outlast.loop.retrying import Resumption
     from outlast.loop.step import Step
 
 
@@ -51,6 +52,7 @@ class Prepared(Adds):
     narrowings: Sequence[Json] = ()  # of the limits
     said: Json = field(default_factory=dict)  # user messages to add to the conversation, by id
     kept: Json = field(default_factory=dict)  # text for later steps
+    resumption: Resumption | None = None  # it goes on from there, under `limits`, with nothing more prepared
 
 
 @dataclass(frozen=True)

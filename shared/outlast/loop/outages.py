@@ -3,7 +3,7 @@
 import math
 import random
 
-from outlast.bridge.errors import retry_after
+from outlast.bridge.errors import refuses_any_request, retry_after
 from outlast.engine import history
 from outlast.engine.workflow import Json
 from outlast.loop.state import OUTAGE
@@ -29,12 +29,21 @@ def has_timed_out(step: Step) -> bool:
     return bool(waiting and waiting.reason == OUTAGE and step.pending.cost_nothing and seconds_left(step) <= 0)
 
 
+def backoff(earlier: int) -> float:
+    return round(random.uniform(0.5, 1) * min(2.0 ** min(earlier + 1, 16), MAX_PAUSE_SECONDS), 2)
+
+
+def stops_all_work(step: Step, error: BaseException) -> Json:
+    """What the failure's event says if it cost nothing, and no other input would have fared better."""
+    holds = step.pending.cost_nothing and (retry_after(error) is not None or refuses_any_request(error))
+    return {"blocked": True} if holds else {}
+
+
 def wait_out(step: Step, error: BaseException) -> Json | None:
     """What the failure's event says of the wait, or None if there is to be none."""
     if (asked := retry_after(error)) is None or (left := seconds_left(step)) <= 0:
         return None
     earlier = step.state.postponements if step.is_turn else step.claim.task.input.get("postponed", 0)
-    backoff = min(2.0 ** min(earlier + 1, 16), MAX_PAUSE_SECONDS)
     # Runs that were all told to come back at one time are spread out too.
-    pause = max(random.uniform(0.5, 1) * backoff, asked + random.uniform(0, min(asked, MAX_PAUSE_SECONDS) / 2))
+    pause = max(backoff(earlier), asked + random.uniform(0, min(asked, MAX_PAUSE_SECONDS) / 2))
     return {"waiting_for": OUTAGE, "retry_after": math.ceil(min(pause, left) * 100) / 100}

@@ -19,6 +19,7 @@ from outlast.loop.feature import options_off_for
 from outlast.loop.hooks import Prepared, agreed, joined
 from outlast.loop.limits import Bounds, Limits
 from outlast.loop.names import DEFAULT_MODEL
+from outlast.loop.retrying import Resumption
 from outlast.loop.step import Step, failure
 from outlast.loop.stored import LoopFacts, LoopTask
 from outlast.loop.turn import failed_turn, take_turn
@@ -73,7 +74,9 @@ def _resolve(step: Step) -> tuple[Step, list[Outcome] | None]:
     models, route = step.harness.models, LoopFacts.of(step.facts).route or step.task.route or step.profile.route
     if route not in (None, DEFAULT_MODEL, *models):
         type = "turn_failed" if step.is_turn else "tool_failed"
-        return step, [failure(type, "unknown_model", f"There is no model named {route!r}.")]
+        return step, [
+            failure(type, "unknown_model", f"There is no model named {route!r}.", blocked=not step.task.route)
+        ]
     if route not in (None, DEFAULT_MODEL) or not theirs.agent.model:
         step = replace(step, model=models.get(route or DEFAULT_MODEL))
     step = replace(step, route=route) if route else step
@@ -93,6 +96,8 @@ def _with_own_agent(step: Step, model: Any = None, **options: Any) -> Step:
 def _prepare(step: Step, inherited: Json | None) -> list[Outcome] | None:
     """None if nothing needs fixing, so that a plain run has no such step."""
     begun = joined([Prepared(task=inherited) if inherited else None, *(hooks.begin(step) for hooks in step.hooks)])
+    if begun and begun.resumption:
+        return [_resume(step, begun.resumption, begun.limits or step.state.limits)]
     if begun:
         step = replace(
             _with_task(step, begun.task), state=replace(step.state, limits=begun.limits or step.state.limits)
@@ -110,6 +115,12 @@ def _prepare(step: Step, inherited: Json | None) -> list[Outcome] | None:
         step.pending.kept |= part.kept
     steers = [Outcome("steered", {"id": id, "by": "outlast"}, {"input": text}) for id, text in said.items()]
     return [*steers, Outcome("prepared", {"limits": limits.stored()}, {"task": task, "kept": step.pending.kept})]
+
+
+def _resume(step: Step, resumption: Resumption, limits: Limits) -> Outcome:
+    step.pending.facts = {name: value for name, value in resumption.state.facts.items() if name not in step.facts}
+    step.pending.labels.update(resumption.state.labels)
+    return Outcome("prepared", resumption.data(limits), resumption.transcript.snapshot())
 
 
 def _make_input(step: Step) -> Prepared | None:

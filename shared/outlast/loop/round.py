@@ -6,6 +6,7 @@ from datetime import datetime
 
 from outlast.engine.rows import StoredEvent
 from outlast.engine.workflow import Json
+from outlast.loop.state import RETRY
 
 DROPPED = "The call ran, but its result was dropped: it would overflow `max_request_bytes`."
 _ATTACHED = ("tool-return", "tool-availability-delta")
@@ -26,6 +27,7 @@ class CallRecord:
     error: tuple[str, str] | None = None  # the outcome and text of a result that no tool gave
     repeats: int = 0
     redone: bool = False
+    last_error: str | None = None  # of a try that another is to follow
 
     @classmethod
     def of(cls, stored: Json) -> "CallRecord":
@@ -37,6 +39,8 @@ class Round:
     step: int
     calls: list[CallRecord]
     at: datetime
+    planned: list[Json]  # what its turn told the flow of each call
+    begun_in: str | None = None  # the run that this one retries, whose keys its calls keep
     recorded_parts: dict[tuple[int, int], Json] = field(default_factory=dict)  # by event and index
 
     def apply(self, event: StoredEvent, payload: Json) -> None:
@@ -68,8 +72,10 @@ class Round:
                 self.recorded_parts |= {(event.sequence, i): part for i, part in enumerate(payload["parts"])}
             case "tool_postponed":
                 call.redone |= "attempt" in data
+                if data.get("waiting_for") == RETRY:
+                    call.last_error = payload["failure"]["message"]
             case "tool_failed":
-                call.error = ("failed", payload["failure"]["message"])
+                call.error, call.redone = ("failed", payload["failure"]["message"]), call.redone or "attempt" in data
             case "task_abandoned":
                 call.error = ("interrupted", "The worker was lost during this call. Its outcome is unknown.")
             case "call_unanswered":
@@ -120,6 +126,8 @@ def _why_no_result(call: CallRecord, ended_as: str | None) -> tuple[str, str]:
         return call.error
     if call.denied is not None:
         return "denied", call.denied
+    if call.last_error and ended_as != "cancelled":
+        return "failed", call.last_error
     if ended_as == "cancelled" and (call.decision or call.deferred or not call.signal):
         return "interrupted", "The run was cancelled before this call had a result. Its outcome is unknown."
     if ended_as == "interrupted" and call.signal and not (call.decision or call.deferred):

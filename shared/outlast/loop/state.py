@@ -14,7 +14,7 @@ LOOP = "loop"  # the workflow's name
 OF_AN_AGENT = ("agent", "draw", "probe", "replay")  # the purposes of the runs in which the user's agent speaks
 # The room kept in a request for each call's error result, should its real one not fit.
 PLACEHOLDER_BYTES = 400
-OUTAGE = "outage"  # what a step waits for, when it is something that is down
+OUTAGE, RETRY = "outage", "retry"  # what a step waits for: something that is down, or the next try of a tool
 # What a wait is for. Its signal begins with this too.
 APPROVAL, RESULT = "tool_approval", "tool_result"
 
@@ -28,6 +28,8 @@ class Call(Extensible):
     interruptible: bool = False
     signal: str | None = None
     result_bytes: int = 0
+    put_off: str | None = None  # the task that will try it again
+    has_child: bool = False  # whose own calls would be made again with it
     facts: dict[str, Any] = field(default_factory=dict)  # the features' own
 
 
@@ -67,7 +69,8 @@ class State(Extensible):
 
     @property
     def tokens(self) -> int:
-        return self.usage.get("input_tokens", 0) + self.usage.get("output_tokens", 0)
+        own = self.usage.get("input_tokens", 0) + self.usage.get("output_tokens", 0)
+        return own + LoopFacts.of(self.facts).tokens_before
 
     @property
     def out_of_tokens(self) -> bool:
@@ -76,7 +79,9 @@ class State(Extensible):
     @property
     def budgets(self) -> list[list[int | None]]:
         """Its own tokens and cost, and then those of each run above it."""
-        return [[self.limits.budget_tokens, self.limits.budget_usd_micros], *LoopFacts.of(self.facts).budgets_above]
+        facts, caps = LoopFacts.of(self.facts), (self.limits.budget_tokens, self.limits.budget_usd_micros)
+        left = [None if cap is None else cap - spent for cap, spent in zip(caps, facts.spent_before, strict=True)]
+        return [left, *facts.budgets_above]
 
     def noting(self, facts: Mapping[str, Any]) -> "State":
         return replace(self, facts={**self.facts, **facts})

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pydantic_ai import RunUsage, ToolDefinition, UsageLimits
 
 from outlast.bridge.boundary import INTERCEPTORS, Interceptor
-from outlast.bridge.errors import describe
+from outlast.bridge.errors import describe, traceback_of
 from outlast.bridge.opening import Opening
 from outlast.bridge.requests import Halt
 from outlast.bridge.toolbox import Toolbox
@@ -27,15 +27,15 @@ from outlast.engine.core import Engine
 from outlast.engine.rows import Run
 from outlast.engine.worker import Claim, Outcome
 from outlast.engine.workflow import Json
-from outlast.logs import log_error
+from outlast.logs import log_error, show_traceback
 from outlast.loop.context import RunInfo
 from outlast.loop.definition import Definition
 from outlast.loop.hooks import Adds, BuiltIn, JudgedCall, Offered, StepHooks, agreed
 from outlast.loop.policy import Deny, Rules, ToolCall, Verdict, strictest
 from outlast.loop.profile import FeatureOptions, LoopProfile
-from outlast.loop.state import State
+from outlast.loop.state import OUTAGE, State
 from outlast.loop.stored import LoopTask
-from outlast.loop.tools import effect_of, labels_of
+from outlast.loop.tools import effect_of, labels_of, retries_of
 from outlast.loop.transcript import Transcript
 from outlast.loop.worker import WorkerContext
 
@@ -218,7 +218,9 @@ class Step:
         if self.only_tool not in (None, name):
             return Deny(f"Not run: only `{self.only_tool}` can be called in this turn.")
         try:
-            effect = effect_of(tool) if tool and labels_of(tool) else "unknown"  # both raise if ill declared
+            if tool:  # each raises if it is ill declared
+                labels_of(tool), retries_of(tool)
+            effect = effect_of(tool) if tool else "unknown"
         except ValueError as error:
             return Deny(str(error))
         if self.state.limits.read_only and effect not in ("read_only", "internal"):
@@ -273,4 +275,10 @@ def counted(usage: RunUsage) -> Json:
 
 def failure(type: str, code: str, cause: BaseException | str, **data: object) -> Outcome:
     message = cause if isinstance(cause, str) else describe(cause)
-    return Outcome(type, {"code": code, **data}, {"failure": {"code": code, "message": message[:MAX_FAILURE_CHARS]}})
+    outcome = Outcome(type, {"code": code, **data}, {"failure": {"code": code, "message": message[:MAX_FAILURE_CHARS]}})
+    return outcome if isinstance(cause, str) or data.get("waiting_for") == OUTAGE else with_traceback(outcome, cause)
+
+
+def with_traceback(outcome: Outcome, error: BaseException) -> Outcome:
+    show_traceback(text := traceback_of(error))
+    return Outcome(outcome.type, outcome.data | {"raised": True}, {**(outcome.payload or {}), "traceback": text})

@@ -25,6 +25,8 @@ NOBODY = Heir(0)
 RERUN = PROBE | REPLAY
 REPEAT = DRAW | RERUN  # each runs the same task again
 AGENT_RUNS = ~HELPER
+# A retry is the same run going on, so it inherits every field but those that are marked with this too.
+OWN = "it is about this run's own events, children or end"
 
 
 @dataclass_transform(kw_only_default=True)
@@ -35,15 +37,17 @@ class View(dict[str, Any]):
     """
 
     heirs: ClassVar[dict[str, Heir]]
+    own: ClassVar[set[str]]
 
     def __init_subclass__(cls) -> None:
-        cls.heirs = {}
+        cls.heirs, cls.own = {}, set()
         for name, annotation in cls.__annotations__.items():
             if not isinstance(heirs := getattr(annotation, "__metadata__", [None])[-1], Heir):
                 raise TypeError(
                     f"{cls.__name__}.{name} must say who inherits it: `Annotated[type, NOBODY]`, or others."
                 )
             cls.heirs[name] = heirs
+            cls.own |= {name} if OWN in annotation.__metadata__ else set()
             setattr(cls, name, property(methodcaller("get", name, getattr(cls, name))))
 
     @classmethod
@@ -52,9 +56,16 @@ class View(dict[str, Any]):
 
 
 class LoopFacts(View):
-    route: Annotated[str | None, NOBODY] = None  # of its model; each heir has a rule of its own for choosing one
+    route: Annotated[str | None, OWN, NOBODY] = None  # of its model; each heir has a rule of its own for choosing one
     budgets_above: Annotated[Sequence[list[int | None]], NOBODY] = ()
-    kind_is_gone: Annotated[bool, NOBODY] = False
+    kind_is_gone: Annotated[bool, OWN, NOBODY] = False
+    is_corrupt: Annotated[bool, OWN, NOBODY] = False
+    blocked: Annotated[bool, OWN, NOBODY] = False  # it failed at no cost, as a run with any other input would have
+    unstreamed: Annotated[bool, NOBODY] = False  # its server's streams do not say whether they are whole
+    retry_of: Annotated[str | None, OWN, NOBODY] = None
+    # What the runs that it retries have used: tokens by their own count, and tokens and cost by the ledger's.
+    tokens_before: Annotated[int, NOBODY] = 0
+    spent_before: Annotated[Sequence[int], NOBODY] = (0, 0)
 
 
 class LoopTask(View):

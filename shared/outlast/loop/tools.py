@@ -9,6 +9,7 @@ from pydantic_ai import ToolDefinition
 from outlast.loop.names import Labels
 from outlast.loop.policy import EFFECTS, Effect
 
+MAX_RETRIES = 1000  # of one call, whether declared or asked for
 _LABELS = TypeAdapter(Labels)
 _SETS = ("required", "enum", "type", "anyOf", "oneOf", "allOf")
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
@@ -26,6 +27,15 @@ def effect_of(tool: ToolDefinition) -> Effect:
 def labels_of(tool: ToolDefinition) -> set[str]:
     declared = (tool.metadata or {}).get("labels", ())
     return {*(_LABELS.validate_python(declared) if declared else ()), f"effect:{effect_of(tool)}"}
+
+
+def retries_of(tool: ToolDefinition) -> int:
+    declared = (tool.metadata or {}).get("retries", 0)
+    if type(declared) is not int or not 0 <= declared <= MAX_RETRIES:
+        raise ValueError(f"Tool {tool.name!r} declares {declared!r} `retries`; it must be from 0 to {MAX_RETRIES}.")
+    if declared and declares(tool, "at_most_once"):
+        raise ValueError(f"Tool {tool.name!r} declares both `retries` and `at_most_once`. Choose one.")
+    return declared
 
 
 def runs_side_by_side(tool: ToolDefinition) -> bool:

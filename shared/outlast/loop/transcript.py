@@ -6,7 +6,7 @@ holds is not stored again: a tool's result is a pointer, and unchanged instructi
 
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 
 from outlast.engine import history, runs
@@ -19,6 +19,7 @@ from outlast.loop.round import CallRecord, Round, error_part
 from outlast.loop.stored import LoopTask
 
 WARM_RUNS = 16
+_RESUMED = ("messages", "carry", "rounds", "saving", "failed_usage", "steers", "carried_steers", "steer_ids")
 
 
 @dataclass(eq=False)
@@ -40,6 +41,8 @@ class Transcript:
     failed_usage: Counter[str] = field(default_factory=Counter)  # since the last turn
     replied_at: datetime | None = None
     due_at: datetime | None = None  # when the next turn fell due, however many attempts it takes
+    direct_steers: list[Json] = field(default_factory=list)  # those that no agent's inbox holds too
+    input_was_refused: bool = False  # by Outlast itself
     _instructions: str | None = None
 
     @property
@@ -72,7 +75,8 @@ class Transcript:
         """The messages. Once the run has ended, every call has exactly one result and no steer is missing."""
         messages = self.so_far
         parts = [*self._last_results(run), *self.steers] if run.ended_at else []
-        if self.interrupted and not self.messages and self.task.get("input"):
+        keeps_input = self.interrupted or run.status in ("failed", "stopped")
+        if keeps_input and not self.messages and self.task.get("input"):
             parts.insert(0, _said(self.task["input"], run.created_at))
         if parts:
             messages = [*messages, {"kind": "request", "parts": parts}]
@@ -83,10 +87,28 @@ class Transcript:
         return messages
 
     def to_go_on_from(self, run: Run) -> list[Json]:
-        """An ended run's messages, with its input even if it never had a turn, and with no steer that was not sent."""
-        if self.messages or self.interrupted:
-            return replace(self, steers=[]).closed(run)
-        return [*self.so_far, {"kind": "request", "parts": [_said(self.task["input"], run.created_at)]}]
+        """Without an input that would keep every later run from starting too."""
+        is_refused = self.input_was_refused or run.stop == "transcript_full"
+        return replace(self, task=self.task | LoopTask(input=None) if is_refused else self.task).closed(run)
+
+    def without_held_steers(self) -> "Transcript":
+        """Those that were not sent, and that an agent will run as messages."""
+        return replace(self, steers=[steer for steer in self.steers if steer in self.direct_steers])
+
+    def snapshot(self) -> Json:
+        """For a retry to go on from."""
+        round = self.round and asdict(replace(self.round, recorded_parts={})) | {"at": self.round.at.isoformat()}
+        task = self.task | LoopTask(earlier_at=self.replied_at.isoformat() if self.replied_at else None)
+        resumed = {name: getattr(self, name) for name in _RESUMED} | {"round": round}
+        return {"task": task, "kept": self.kept, "resumed": resumed}
+
+    def _resume(self, resumed: Json) -> None:
+        steers = self.steers
+        vars(self).update({name: resumed[name] for name in _RESUMED})
+        self.steers, self.failed_usage = [*self.steers, *steers], Counter(self.failed_usage)
+        if round := resumed["round"]:
+            calls, at = [CallRecord.of(call) for call in round["calls"]], datetime.fromisoformat(round["at"])
+            self.round = Round(round["step"], calls, at, round["planned"], round["begun_in"])
 
     def as_earlier(self, messages: list[Json]) -> LoopTask:
         """For a run that goes on from these of its messages."""
@@ -115,6 +137,7 @@ class Transcript:
     def apply(self, event: StoredEvent, payload: Json) -> None:
         if event.type in ("turn_failed", "turn_postponed"):
             self.failed_usage.update(event.data.get("usage", {}))
+            self.input_was_refused = event.data.get("code") == "invalid_input"
             return
         self.due_at = event.at
         self.kept |= payload.get("kept", {})
@@ -124,9 +147,12 @@ class Transcript:
             self.tenant_declared = event.data.get("tenant_declared", self.tenant_declared)
             if earlier_at := LoopTask.of(task).earlier_at:
                 self.replied_at = datetime.fromisoformat(earlier_at)
+            if "resumed" in event.data:
+                self._resume(payload["resumed"])
         elif event.type == "steered":
             self.steers.append(_said(payload["input"], event.at))
             self.steer_ids.append(event.data["id"])
+            self.direct_steers += self.steers[-1:] if "direct" in event.data else []
         elif event.type == "cancel_requested":
             self.interrupted = text_of(payload.get("previews", []))
         elif event.type in ("turn_completed", "turn_interrupted"):
@@ -137,7 +163,7 @@ class Transcript:
             self.carried_steers += self.steers[: event.data.get("steers", 0)]
             del self.steers[: event.data.get("steers", 0)]
             calls = [CallRecord.of(call) for call in payload["calls"]]
-            self.round = Round(self.rounds, calls, event.at) if calls else None
+            self.round = Round(self.rounds, calls, event.at, event.data["calls"]) if calls else None
             self.rounds += bool(calls)
         elif event.type == "turn_discarded":
             self.messages.pop()
@@ -171,6 +197,10 @@ def before_turn(engine: Engine, run: Run, turn: int) -> list[Json]:
             if turns == turn:
                 return transcript.messages[: event.data["reply_at"]]
             turns += 1
+    could_not_make_it = turns == turn and run.status in ("failed", "stopped")
+    is_whole = transcript.messages or not LoopTask.of(transcript.task).history  # a caller's, which a turn takes in
+    if could_not_make_it and is_whole and (messages := transcript.to_go_on_from(run)):
+        return messages
     raise NoSuchTurn(f"Run {run.id} has {turns} recorded turns, counted from 0.")
 
 

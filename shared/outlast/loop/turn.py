@@ -10,6 +10,7 @@ from functools import partial
 from pydantic_ai import RunUsage
 from pydantic_ai.exceptions import AgentRunError, ModelHTTPError
 
+from outlast.bridge.cut_streams import MayBeCut
 from outlast.bridge.errors import retry_after
 from outlast.bridge.importing import InvalidTask
 from outlast.bridge.messages import json_size
@@ -25,11 +26,12 @@ from outlast.logs import log_error, logger
 from outlast.loop.approvals import ask
 from outlast.loop.hooks import JudgedCall
 from outlast.loop.live import LiveText
-from outlast.loop.outages import has_timed_out, seconds_left, wait_out
+from outlast.loop.outages import has_timed_out, seconds_left, stops_all_work, wait_out
 from outlast.loop.policy import UNDECIDED, Deny, Verdict
 from outlast.loop.runner import Overran
 from outlast.loop.state import APPROVAL, PLACEHOLDER_BYTES
 from outlast.loop.step import Step, counted, failure, uncounted
+from outlast.loop.stored import LoopFacts
 from outlast.loop.tools import declares, fingerprint, runs_side_by_side
 from outlast.text import first_bytes
 
@@ -51,6 +53,7 @@ def take_turn(step: Step) -> list[Outcome]:
         failed_usage=uncounted(transcript.failed_usage),
         continuation=recovery.continuation_prompt if recovery else None,
         cannot_answer=lambda: step.only_tool is not None,
+        doubts_streams=not LoopFacts.of(step.facts).unstreamed,
     )
 
     async def run() -> tuple[Turn, list[Verdict]]:
@@ -71,13 +74,18 @@ def take_turn(step: Step) -> list[Outcome]:
         return [Outcome(halt.type, halt.data | {"usage": counted(model_step.spent)})]
     except Exception as error:
         outcomes = [failed_turn(step, error, model_step.spent)]
+        if isinstance(error, MayBeCut):  # its server may end every stream so, and a whole response leaves no doubt
+            step.pending.facts |= LoopFacts(unstreamed=True)
         if kept := model_step.broken_off:
             entry = transcript.entry(kept.keep, kept.messages) | {"carry": kept.carry, "calls": []}
             outcomes.insert(
                 0, Outcome("turn_interrupted", {"steers": kept.steers, "usage": outcomes[0].data.pop("usage")}, entry)
             )
         return outcomes
-    return _outcomes(step, turn, verdicts, counted(model_step.spent), model_step.gate.request_bytes)
+    outcomes = _outcomes(step, turn, verdicts, counted(model_step.spent), model_step.gate.request_bytes)
+    if mends := model_step.gate.mender.mends:
+        outcomes.insert(1, Outcome("history_repaired", {"repairs": sorted(mends)}))
+    return outcomes
 
 
 def _attempt(step: Step) -> int:
@@ -101,7 +109,8 @@ def _live_writer(step: Step) -> Callable[[Json], None]:
 def _gate(step: Step, live: LiveText | None) -> RequestGate:
     run, limits, profile = step.claim.run, step.state.limits, step.profile
     # Only a streamed response leaves something to recover.
-    streams = (live or profile.model_recovery) and can_stream(step.model or step.definition.agent.model)
+    streams = (live or profile.model_recovery) and not LoopFacts.of(step.facts).unstreamed
+    streams = streams and can_stream(step.model or step.definition.agent.model)
     return (partial(StreamingGate, on_text=live.add if live else lambda _: None) if streams else RequestGate)(
         warm=step.warm,
         temperature=step.harness.temperature,
@@ -150,7 +159,7 @@ def failed_turn(step: Step, error: Exception, spent: RunUsage, too_slow: str | N
         code = f"invalid_{error.field}"
     else:
         code = "model_error" if isinstance(error, AgentRunError | ExceptionGroup) else "agent_error"
-    return failure("turn_failed", code, error, **data)
+    return failure("turn_failed", code, error, **data, **({} if overran else stops_all_work(step, error)))
 
 
 def _outcomes(step: Step, turn: Turn, verdicts: list[Verdict], usage: Json, request_bytes: int) -> list[Outcome]:

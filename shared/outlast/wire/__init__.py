@@ -49,6 +49,7 @@ class RunSummary(BaseModel):
     parent_run_id: str | None = Field(
         description="Who delegated to it; for a named agent's op, the agent's `incarnation`."
     )
+    retry_of: str | None = Field(None, description="The run that it goes on from.")
     kind: str
     purpose: str = Field(description="`agent` for an ordinary run. More may be added.")
     profile_version: str | None = Field(description="Of the overlay that was active when it began.")
@@ -88,7 +89,7 @@ class Delegation(BaseModel):
 
 
 class Waiting(BaseModel):
-    reason: str = Field(description="`outage`, `budget` or `cache`. More may be added.")
+    reason: str = Field(description="`outage`, `retry`, `budget` or `cache`. More may be added.")
     cause: str | None = Field(description="The last error.")
     since: datetime
     retry_at: datetime
@@ -177,6 +178,7 @@ class LedgerEntry(BaseModel):
     cache_write_tokens: int
     cost_usd_micros: int | None = Field(description="Null when the model has no known price.")
     latency_ms: int | None
+    estimated: bool = Field(False, description="Its tokens and cost are an upper estimate, until the truth is known.")
 
 
 class Budget(BaseModel):
@@ -217,6 +219,16 @@ class Erasure(BaseModel):
     blobs_deleted: int
     api_keys_deleted: int
     copies: list[str] = Field(description="Runs that began with a copy of its conversation, and were left.")
+
+
+class Retries(BaseModel):
+    """A retry of all the runs that match."""
+
+    id: str | None = Field(description="Null in a dry run.")
+    status: Literal["counted", "running", "completed", "cancelled"]
+    matched: int
+    retried: int = 0
+    refused: dict[str, int] = Field(default={}, description="By the code that a retry of that run alone would get.")
 
 
 class AuditEntry(BaseModel):

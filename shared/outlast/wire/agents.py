@@ -42,7 +42,7 @@ class Agent(AgentSummary):
     last_error: AgentError | None = Field(description="Until a later op goes well.")
     approvals: list[Approval]
     deferred: list[Approval]
-    waiting: RunWaiting | None = Field(None, description="Why its op is getting no further just now.")
+    waiting: RunWaiting | None = Field(None, description="Why it is parked, or its op is getting no further.")
     pause_reason: str | None
     heartbeat: Literal["profile", "off"] | dict[str, Any]
     flow_labels: list[str]

@@ -1,16 +1,21 @@
 """Named agents: an inbox, one op at a time, heartbeats and schedules."""
 
 from collections.abc import Sequence
-from typing import Annotated, TypedDict
+from typing import Annotated, NotRequired, TypedDict
 
+from outlast.engine.workflow import Json
 from outlast.features.agents.options import ProfileHeartbeat
 from outlast.loop.feature import Feature
 from outlast.loop.limits import Options, Positive
 from outlast.loop.profile import limits_of
-from outlast.loop.stored import AGENT_RUNS, NOBODY, View
+from outlast.loop.stored import AGENT_RUNS, NOBODY, OWN, View
 
 # Why it runs, and by part, the earlier ops whose histories hold what it starts from.
-OpStart = TypedDict("OpStart", {"cause": str, "message": str | None, "asker": bool, "from": dict[str, str]})
+# One that `resumes` goes on from the step at which its transcript's op ended, under those limits if there are any.
+OpStart = TypedDict(
+    "OpStart",
+    {"cause": str, "message": str | None, "asker": bool, "from": dict[str, str], "resumes": NotRequired[Json]},
+)
 
 
 class AgentOptions(Options):
@@ -19,8 +24,8 @@ class AgentOptions(Options):
 
 
 class AgentFacts(View):
-    op: Annotated[OpStart | None, NOBODY] = None
-    steer_ids: Annotated[Sequence[str], NOBODY] = ()
+    op: Annotated[OpStart | None, OWN, NOBODY] = None
+    steer_ids: Annotated[Sequence[str], OWN, NOBODY] = ()
 
     @property
     def cause(self) -> str | None:
@@ -44,6 +49,6 @@ FEATURE = Feature(
     step=[".step:RunAsOp"],
     flow=[".op_flow:with_steer_ids"],
     workflows=[".flow:NAMED_AGENT"],
-    api=[".routes", ".schedule_routes"],
+    api=[".routes", ".schedule_routes", ".retrying:OpsApi"],
     upkeep=[".schedules:follow_manifest"],
 )

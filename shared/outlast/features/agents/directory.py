@@ -13,12 +13,14 @@ from outlast.engine.core import Engine
 from outlast.engine.database import Row, Session, load_queries
 from outlast.engine.keyring import Erased
 from outlast.engine.rows import Run
-from outlast.engine.workflow import Json
+from outlast.engine.waking import Wake
+from outlast.engine.workflow import FORMAT_VERSION, Json
 from outlast.features.agents.state import AGENT, STATE, State
 
 T = TypeVar("T")
 
 SQL = load_queries("outlast.features.agents")
+WOKEN_AT_ONCE = 500  # the sweeper wakes the rest
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,12 @@ def tell(locked: LockedChange, type: str, **data: object) -> State:
     """It is decided on at once, so that whoever sent it reads what it did."""
     locked.append(type, data | {"time": locked.now.timestamp()})
     return state_of(locked)
+
+
+def unpark(engine: Engine, by: str, *, tenant: str | None = None, kinds: list[str] | None = None) -> None:
+    """Let those that a budget has parked try again."""
+    rows = engine.database.all(SQL["unpark"], tenant=tenant, kinds=kinds, by=by, version=FORMAT_VERSION)
+    engine.waker.wake(Wake(**row) for row in rows[:WOKEN_AT_ONCE])
 
 
 def state_of(locked: LockedChange) -> State:

@@ -17,10 +17,11 @@ from outlast.features.memory import MemoryFacts
 from outlast.features.spend import SpendFacts
 from outlast.features.workspace import WorkspaceFacts
 from outlast.loop.limits import Limits
-from outlast.loop.state import LOOP, start_of
+from outlast.loop.state import LOOP, OUTAGE, start_of
 from outlast.loop.stored import LoopFacts, facts_in
 
 EPISODE_ATTEMPTS = 3
+SHORTEST_PARK_SECONDS, LONGEST_PARK_SECONDS = 60, 1800
 
 Transition: TypeAlias = tuple[State, list[Command]]
 
@@ -68,7 +69,9 @@ def _start_next_op(state: State) -> Transition:
     if state.op or state.paused or state.parked_until:
         return state, []
     name, wake = f"s{state.ops + 1}", state.next_wake
-    if wake and wake[0] <= state.now and not (state.held and state.held[0].goes_first):
+    if state.unfinished:
+        op, state = replace(state.unfinished, name=name), replace(state, unfinished=None)
+    elif wake and wake[0] <= state.now and not (state.held and state.held[0].goes_first):
         op = Op(name, wake[1])
         state = replace(state, followup_at=None) if op.cause == "followup" else replace(state, tick_at=None)
     elif state.held:
@@ -77,8 +80,11 @@ def _start_next_op(state: State) -> Transition:
     else:
         return state, []
     op = replace(op, reads=tuple(sorted({name, *state.kept.values()})))
-    state = replace(state, op=op, ops=state.ops + 1, chain=state.chain + 1 if op.cause == "followup" else state.chain)
+    chain = state.chain + (op.cause == "followup" and op.resumes is None)
+    state = replace(state, op=op, ops=state.ops + 1, chain=chain)
     start: OpStart = {"cause": op.cause, "message": op.message, "asker": bool(op.asker), "from": state.kept}
+    if op.resumes is not None:
+        start["resumes"] = op.resumes
     facts = AgentFacts(op=start) | WorkspaceFacts(workspace=state.workspace)
     if op.cause == "followup":
         facts |= FollowupFacts(chain=state.chain, chain_tokens=state.chain_tokens)
@@ -108,11 +114,22 @@ def _retimed(state: State) -> State:
 def _message_received(state: State, data: Json) -> Transition:
     message, held = Held(data["id"], data["urgency"] == "interrupt", data.get("asker")), list(state.held)
     held.insert(sum(each.goes_first for each in held) if message.goes_first else len(held), message)
-    return replace(state, held=tuple(held), active_at=state.now), _interrupt(state) if message.goes_first else []
+    state = replace(state, held=tuple(held), active_at=state.now)
+    return _interrupt(state) if message.goes_first else (state, [])
 
 
-def _interrupt(state: State) -> list[Command]:
-    return [Send(f":{state.op.name}", "interrupt_requested", {})] if state.op else []
+def _interrupt(state: State) -> Transition:
+    return replace(state, unfinished=None), [Send(f":{state.op.name}", "interrupt_requested", {})] if state.op else []
+
+
+def _unparked(state: State, data: Json) -> Transition:
+    op = state.op and replace(state.op, unparked=True)
+    return replace(state, op=op, parked_until=state.parked_until and state.now), []
+
+
+def _retry_requested(state: State, data: Json) -> Transition:
+    op = state.unfinished or Op("", data["cause"], data["message"])
+    return replace(state, parked_until=None, unfinished=replace(op, resumes=data["resumes"])), []
 
 
 def _failing(state: State, code: str, op: str | None = None, **more: object) -> State:
@@ -155,46 +172,65 @@ def _child_changed(state: State, data: Json) -> Transition:
 
 def _op_ended(state: State, op: Op, report: Json, spent: int) -> Transition:
     facts, status = facts_in(report), report["status"]
-    if (parked_until := SpendFacts.of(facts).parked_until) and report["stop"] == "budget_exceeded":
-        state = replace(state, parked_until=parked_until)
-        if not report.get("rounds"):
-            return _put_back(state, op), []
+    if LoopFacts.of(facts).kind_is_gone:  # the sweeper gives it a timing again if a deploy brings its kind back
+        state = replace(state, profile_timing=None)
+    state, has_begun = _parked_by(state, op, report), report.get("turns") or report.get("rounds")
+    if state.parked_until and not (has_begun or (op.resumes is not None and report.get("prepared"))):
+        return _put_back(_noting_failure(state, op, status), op), []
+    goes_on = state.parked_until and op.cause != "tick" and "transcript" not in op.cleared
     # A steer that no request carried is still held, and runs as a message.
     steers = AgentFacts.of(facts).steer_ids
     read = [op.message, *steers[: len(steers) - report.get("steers", 0)]]
     held = tuple(message for message in state.held if message.id not in read)
-    segments = state.segments if report["stop"] == "skipped" else state.segments + 1
+    segments = state.segments if report["stop"] == "skipped" or goes_on else state.segments + 1
     state = replace(state, op=None, held=held, segments=segments, active_at=state.now)
     state = replace(state, profile_version=OverlayFacts.of(facts).profile_version)
-    if LoopFacts.of(facts).kind_is_gone:  # the sweeper gives it a timing again if a deploy brings its kind back
-        state = replace(state, profile_timing=None)
     state = _retimed(state) if op.cause == "tick" else state
     state, commands = _take_workspace(state, op, WorkspaceFacts.of(facts))
     commands.append(Hook("finish_messages", {"op": op.name, "ids": [id for id in read if id]}))
     if op.cause == "followup":
         state = replace(state, kept=_without(state.kept, "booking"))
     silent, labels = status == "completed" and DeliveryFacts.of(facts).silent, report.get("labels", [])
-    unseen = silent and op.cause == "tick"
+    unseen = op.cause == "tick" and (silent or (status == "failed" and not has_begun))
     if not (unseen or state.is_schedule or "transcript" in op.cleared):
         state = replace(state, labels=tuple(sorted({*state.labels, *labels})))
-    if op.asker:
+    if goes_on:
+        state = replace(state, unfinished=Op("", op.cause, op.message, op.asker, resumes={}))
+    elif op.asker:
         reply = {"request": op.asker["request"], "stop": report["stop"] or status, "peer_labels": labels}
         commands.append(Send(op.asker["run_id"], "peer_replied", reply | {"op": f"{op.asker['peer']}:{op.name}"}))
-    if status == "failed":
-        return _failing(state, "op_failed", op.name, message_id=op.message), commands
-    if not report.get("prepared"):
-        return state, commands
-    state = _keep(state, op, facts, completed=status == "completed", unseen=unseen)
+    if not report.get("prepared") or LoopFacts.of(facts).is_corrupt:
+        return _noting_failure(state, op, status), commands
+    state = _noting_failure(_keep(state, op, facts, completed=status == "completed", unseen=unseen), op, status)
     if op.cause != "tick" and not op.asker:
         state = replace(state, chain_tokens=state.chain_tokens + spent)
-    if EpisodeFacts.of(facts).makes_episode and not silent:
+    if EpisodeFacts.of(facts).makes_episode and not (silent or goes_on or status == "failed"):
         episode = StartActivity(f"episode:{op.name}", "episode", "tool", EPISODE_ATTEMPTS, {"op": op.name})
         return replace(state, op=replace(op, stage="episode")), [*commands, episode]
     return state, commands
 
 
+def _parked_by(state: State, op: Op, report: Json) -> State:
+    """If the next op would fare no better, the inbox must wait."""
+    facts, since = facts_in(report), state.parked_at or state.now
+    could_not_begin = report["status"] == "failed" and op.cause != "tick" and not report.get("prepared")
+    if report["stop"] == "budget_exceeded" and (until := SpendFacts.of(facts).parked_until):
+        return replace(state, parked_until=state.now if op.unparked else until, parked_for="budget", parked_at=since)
+    if op.cause != "tick" and (LoopFacts.of(facts).blocked or could_not_begin):
+        pause = min(max(state.now - since, SHORTEST_PARK_SECONDS), LONGEST_PARK_SECONDS)
+        return replace(state, parked_until=state.now + pause, parked_for=OUTAGE, parked_at=since)
+    return replace(state, parked_at=None)
+
+
+def _noting_failure(state: State, op: Op, status: str) -> State:
+    return _failing(state, "op_failed", op.name, message_id=op.message) if status == "failed" else state
+
+
 def _put_back(state: State, op: Op) -> State:
     """Nothing that it did counts, so it can run again."""
+    if op.resumes is not None:
+        again = Op("", op.cause, op.message, op.asker, resumes=op.resumes)
+        return replace(state, op=None, unfinished=None if "transcript" in op.cleared else again)
     if op.message:
         return replace(state, op=None, held=(Held(op.message, goes_first=True, asker=op.asker), *state.held))
     if op.cause == "followup" and "booking" in state.kept:
@@ -286,13 +322,14 @@ _TRANSITIONS: dict[str, Callable[[State, Json], Transition]] = {
     "message_received": _message_received,
     "message_refused": lambda state, data: (_failing(state, "inbox_full", message_id=data["id"]), []),
     "paused": lambda state, data: (replace(state, paused=True), []),
-    "halted": lambda state, data: (replace(state, paused=True), _interrupt(state)),
-    "unparked": lambda state, data: (replace(state, parked_until=state.parked_until and state.now), []),
-    "resumed": lambda state, data: (replace(state, paused=False), []),
+    "halted": lambda state, data: _interrupt(replace(state, paused=True)),
+    "unparked": _unparked,
+    "retry_requested": _retry_requested,
+    "resumed": lambda state, data: (replace(state, paused=False, parked_until=state.parked_until and state.now), []),
     "memory_reset": lambda state, data: (_cleared(state, "memory"), [Hook("reset_memory", {})]),
     # A booking is part of the conversation, and would bring its text back.
     "transcript_cleared": lambda state, data: (
-        _cleared(state, "transcript", "booking", followup_at=None, labels=()),
+        _cleared(state, "transcript", "booking", followup_at=None, unfinished=None, labels=()),
         [],
     ),
     "workspace_reset": _workspace_reset,

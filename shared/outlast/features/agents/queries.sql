@@ -48,3 +48,6 @@ SELECT stale.* FROM unnest(%(kinds)s::text[], %(timings)s::text[]) AS deployed (
     (SELECT run_id, kind FROM outlast.agents WHERE NOT is_schedule AND kind = deployed.kind AND profile_timing > timing
      ORDER BY profile_timing LIMIT %(limit)s)
 ) AS stale LIMIT %(limit)s
+
+-- name: unpark
+SELECT * FROM outlast.unpark(%(tenant)s, %(kinds)s, %(by)s, %(version)s::smallint)

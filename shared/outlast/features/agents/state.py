@@ -27,6 +27,8 @@ class Op(Extensible):
     stage: Literal["running", "suspended", "episode", "pass_due", "pass"] = "running"
     reads: tuple[str, ...] = ()  # itself and the ops that it starts from, which retention must spare
     cleared: tuple[str, ...] = ()  # the parts of `kept` that a control has cleared since it began
+    resumes: Json | None = None  # as in its `OpStart`
+    unparked: bool = False  # a budget has changed since it began
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,13 @@ class State(Extensible):
     tenant_declared: bool = False
     is_schedule: bool = False  # it only ticks, and keeps nothing
     paused: bool = False
-    parked_until: float | None = None  # its mesh's budget is spent
+    parked_until: float | None = None  # its last op could not work
+    parked_for: str = "budget"  # or an `outage`
+    parked_at: float | None = None  # the first time in a row
     labels: tuple[str, ...] = ()  # of its conversation
     held: tuple[Held, ...] = ()
     op: Op | None = None
+    unfinished: Op | None = None  # the next op goes on with it
     ops: int = 0
     segments: int = 0
     tokens: int = 0
@@ -72,9 +77,7 @@ class State(Extensible):
     def next_wake(self) -> tuple[float, str] | None:
         """When, and why."""
         wakes = [(self.followup_at, "followup"), (self.tick_at, "tick")]
-        due = (
-            [(self.parked_until, "budget")] if self.parked_until else [(at, why) for at, why in wakes if at is not None]
-        )
+        due = [(at, why) for at, why in ([(self.parked_until, self.parked_for)] if self.parked_until else wakes) if at]
         return None if self.paused else min(due, default=None)
 
 

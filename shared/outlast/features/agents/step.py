@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from outlast.bridge.requests import stop
+from outlast.engine.workflow import Json
 from outlast.features.agents import AgentFacts, AgentOptions, OpStart, directory
 from outlast.features.agents.directory import SQL, Agent
 from outlast.features.agents.options import Heartbeat
@@ -14,8 +15,10 @@ from outlast.harness import schedule_of
 from outlast.logs import log_error
 from outlast.loop.context import RunInfo
 from outlast.loop.hooks import Offered, Prepared, StepHooks
+from outlast.loop.limits import Limits
 from outlast.loop.profile import limits_of
 from outlast.loop.reminders import RemindAfterTheInput
+from outlast.loop.retrying import resumption
 from outlast.loop.runner import Overran
 from outlast.loop.step import Step, info_of
 from outlast.loop.stored import LoopTask
@@ -28,6 +31,8 @@ class RunAsOp(StepHooks):
         if not (op := (facts := AgentFacts.of(step.facts)).op):
             return None
         agent = directory.get(step.engine, step.claim.run.parent or "")
+        if "resumes" in op:
+            return _resumed(step, facts.holder_of("transcript", agent.id), op["resumes"])
         task = LoopTask() if agent.state.is_schedule else LoopTask(agent=agent.address, session=agent.address)
         if op["cause"] == "message":
             start = _message(step, agent, op)
@@ -43,6 +48,13 @@ class RunAsOp(StepHooks):
     def offer(self, step: Step) -> Offered | None:
         is_first_turn = step.is_turn and not step.transcript.messages
         return Offered(capabilities=[RemindAfterTheInput()]) if is_first_turn and AgentFacts.of(step.facts).op else None
+
+
+def _resumed(step: Step, source_id: str | None, limits: Json) -> Prepared:
+    source, _ = step.worker.transcripts.get(source_id or "")
+    where = resumption(step.engine, source)
+    where = replace(where, transcript=where.transcript.without_held_steers())
+    return Prepared(resumption=where, limits=Limits.model_validate(limits) if limits else where.state.limits)
 
 
 def _message(step: Step, agent: Agent, op: OpStart) -> Prepared:

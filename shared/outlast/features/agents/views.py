@@ -16,7 +16,9 @@ from outlast.features.memory import Blocks, MemoryKept, entries, scope_of_agent,
 from outlast.features.mesh import MeshOptions
 from outlast.features.reset import ResetKept
 from outlast.loop.manifest import Manifest
+from outlast.loop.state import OUTAGE
 from outlast.loop.transcript import Transcript
+from outlast.wire import Waiting
 from outlast.wire import agents as wire
 
 _ERRORS = {
@@ -60,7 +62,7 @@ def summary(agent: Agent, deployed: Manifest) -> Json:
         "tokens_used": state.tokens,
         "last_active_at": as_time(state.active_at),
         "next_wake_at": wake_at and as_time(wake_at),
-        "wake_reason": wake_reason,
+        "wake_reason": None if wake_reason == OUTAGE else wake_reason,  # which released clients would refuse
     }
 
 
@@ -76,7 +78,7 @@ def whole(agent: Agent) -> wire.Agent:
     waiting = views.open_waits_of(engine, op) if op else {"approvals": [], "deferred": []}
     details = {
         "status": status_of(agent),
-        "waiting": views.waiting(engine, op) if op else None,
+        "waiting": views.waiting(engine, op) if op else _why_parked(agent),
         "flow_labels": state.labels,
         "last_answer": answered and history.result_of(engine, answered).get("output"),
         "last_error": _last_error(agent),
@@ -93,6 +95,14 @@ def whole(agent: Agent) -> wire.Agent:
 def transcript_holding(agent: Agent, part: str) -> tuple[Run, Transcript] | None:
     run_id = agent.holder_of(part)
     return request.services.transcripts.find(run_id) if run_id else None
+
+
+def _why_parked(agent: Agent) -> Waiting | None:
+    if not (state := agent.state).parked_until:
+        return None
+    error = _last_error(agent) if state.parked_for == OUTAGE else None
+    since, until = as_time(state.parked_at or state.now), as_time(state.parked_until)
+    return Waiting(reason=state.parked_for, cause=error.message if error else None, since=since, retry_at=until)
 
 
 def _run_holding(agent: Agent, part: str) -> Run | None:

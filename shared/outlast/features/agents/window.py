@@ -14,7 +14,7 @@ NOTICE = "[The rest of this exchange was too large to keep.]"
 def window_of(run: Run, transcript: Transcript, most: int, max_request_bytes: int) -> list[Json]:
     """Cut at a user's message, so calls and results stay together. It leaves half of a request for the op itself."""
     exchanges: list[list[Json]] = []
-    for message in map(_without_notes, transcript.to_go_on_from(run)):
+    for message in map(_without_notes, transcript.without_held_steers().to_go_on_from(run)):
         kinds = {part["part_kind"] for part in message["parts"]}
         if "user-prompt" in kinds and kinds <= {"user-prompt", "system-prompt"}:
             exchanges.append([])

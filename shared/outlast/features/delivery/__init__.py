@@ -10,7 +10,7 @@ from pydantic.json_schema import SkipJsonSchema
 from outlast.loop.context import RunInfo
 from outlast.loop.feature import Feature
 from outlast.loop.limits import Options
-from outlast.loop.stored import FORK, NOBODY, View
+from outlast.loop.stored import FORK, NOBODY, OWN, View
 
 _LogIfTrue = BeforeValidator(lambda value: "log" if value is True else None if value is False else value)
 
@@ -31,9 +31,11 @@ class DeliveryOptions(Options):
 
 
 class DeliveryFacts(View):
-    delivers: Annotated[bool, NOBODY] = False
-    silent: Annotated[bool, NOBODY] = False  # its answer was that there is nothing to say
-    last_turn: Annotated[int | None, NOBODY] = None  # the event whose text is delivered if a bound ends the segment
+    delivers: Annotated[bool, OWN, NOBODY] = False
+    silent: Annotated[bool, OWN, NOBODY] = False  # its answer was that there is nothing to say
+    last_turn: Annotated[int | None, OWN, NOBODY] = (
+        None  # the event whose text is delivered if a bound ends the segment
+    )
 
 
 FEATURE = Feature(

@@ -31,8 +31,10 @@ def with_delivery(inner: Decide) -> Decide:
 def _delivery(state: State, end: End) -> list[Command]:
     facts, is_an_op, completed = DeliveryFacts.of(state.facts), AgentFacts.of(state.facts).op, end.status == "completed"
     quiet = facts.silent if completed else end.status != "stopped" or end.stop == "skipped"
-    runs_again = is_an_op and SpendFacts.of(state.facts).parked_until and not state.rounds
-    segment = 1 if is_an_op else FollowupFacts.of(state.facts).chain + 1
+    is_parked = is_an_op and end.stop == "budget_exceeded" and SpendFacts.of(state.facts).parked_until
+    runs_again = is_parked and not (state.turns and AgentFacts.of(state.facts).cause == "tick")
+    followups = FollowupFacts.of(state.facts)
+    segment = 1 if is_an_op else followups.chain + followups.woken + 1
     what = {"segment": segment, "stop": end.stop, "event": end.result if completed else facts.last_turn}
     return [] if quiet or runs_again else [StartChild(f"v{segment}", DELIVERY.name, what, detached=True)]
 

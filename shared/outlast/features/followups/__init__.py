@@ -1,6 +1,6 @@
 """Follow-ups: the model books a later segment of the same conversation."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -8,7 +8,7 @@ from outlast.engine.workflow import Json
 from outlast.loop.feature import Feature
 from outlast.loop.limits import Count, Limits, Options, Seconds
 from outlast.loop.profile import Switch
-from outlast.loop.stored import FORK, NOBODY, RERUN, View
+from outlast.loop.stored import FORK, NOBODY, OWN, RERUN, View
 
 # Fixed, because the model wrote the prompt, and so it must never speak as the user.
 WAKE = "The follow-up that you booked is due. Carry out the prompt of your latest `schedule_followup` call."
@@ -28,6 +28,9 @@ class FollowupFacts(View):
     booking: Annotated[float | None, NOBODY] = None  # its delay, in seconds
     chain: Annotated[int, NOBODY] = 0  # follow-ups in a row
     chain_tokens: Annotated[int, NOBODY] = 0
+    # A plain run's: it is `asleep` until its follow-up, or a steer has it `awake`, and the follow-up may be `due`.
+    timer: Annotated[Literal["asleep", "awake", "due"] | None, OWN, NOBODY] = None
+    woken: Annotated[int, NOBODY] = 0  # by steers
 
 
 class FollowupKept(View):

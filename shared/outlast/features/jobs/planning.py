@@ -94,7 +94,6 @@ def failed(code: str, cause: BaseException | str) -> Outcome:
 
 def plan(worker: WorkerContext, claim: Claim) -> list[Outcome]:
     run, facts = claim.run, JobFacts.of(facts_in(claim.run.state))
-    worker.engine.database.all(SQL["mark_lost_in_tree"], top=run.id)  # or a replaced worker could change its totals
     try:
         started, task = history.event_at(worker.engine, run.id, 1)
         progress = history.event_at(worker.engine, run.id, facts.plan)[1]["progress"] if facts.plan else {}

@@ -9,7 +9,7 @@ from outlast.loop.feature import Feature
 from outlast.loop.limits import Bounds, Options, Positive
 from outlast.loop.names import Slug
 from outlast.loop.profile import Switch
-from outlast.loop.stored import AGENT_RUNS, DELEGATE, FORK, HELPER, NOBODY, PEER, REPEAT, RERUN, View
+from outlast.loop.stored import AGENT_RUNS, DELEGATE, FORK, HELPER, NOBODY, OWN, PEER, REPEAT, RERUN, View
 
 if TYPE_CHECKING:
     from outlast.loop.manifest import Kind
@@ -35,9 +35,9 @@ class MeshFacts(View):
     released: Annotated[Sequence[str], NOBODY] = ()  # the rules that ask only once, and have
     brought: Annotated[Sequence[str], NOBODY] = ()  # the labels that have come since the turn judged its calls
     delegated: Annotated[int | None, NOBODY] = None  # the event of its parent's that holds its task
-    batch: Annotated[Sequence[Json], NOBODY] = ()  # the delegations in flight
+    batch: Annotated[Sequence[Json], OWN, NOBODY] = ()  # the delegations in flight
     children: Annotated[int, NOBODY] = 0
-    delegations: Annotated[Sequence[Json], NOBODY] = ()  # that have ended, in its whole tree
+    delegations: Annotated[Sequence[Json], OWN, NOBODY] = ()  # that have ended, in its whole tree
 
 
 class MeshTask(View):

@@ -90,12 +90,13 @@ def _start_batch(state: State) -> Transition:
         state = _amended(
             state.noting(MeshFacts(children=count)), each.__eq__, status="running", child=f"d{count}", share=share
         )
-        state = with_call(state, each["position"], interruptible=False)
+        state = with_call(state, each["position"], interruptible=False, has_child=True)
     return state, commands
 
 
 def _ask_durable_peer(state: State, each: Json) -> Transition:
     input = {"request": each["request"], "peer": each["peer"], "labels": grants.labels_at(state, each["position"])}
+    state = with_call(state, each["position"], has_child=True)
     return _amended(state, each.__eq__, status="running", durable=True), [
         StartActivity(f"ask:{each['request']}", "ask_peer", "tool", TOOL_ATTEMPTS, input),
         SetTimer("peer_timed_out", _facts(state).peers[each["peer"]]["reply_timeout"]),

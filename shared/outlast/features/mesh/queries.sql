@@ -46,7 +46,6 @@ SELECT outlast.lock_spending('mesh ' || %(mesh)s)
 -- Those that `event` would change, and first those with work in flight.
 SELECT run_id FROM outlast.agents a JOIN outlast.runs ON id = run_id
 WHERE a.kind = ANY (%(kinds)s) AND (%(tenant)s::text IS NULL OR a.tenant = %(tenant)s) AND run_id <> ALL (%(told)s)
-  AND CASE %(event)s WHEN 'unparked' THEN state->'parked_until' IS NOT NULL
-                     WHEN 'resumed' THEN a.status = 'paused'
+  AND CASE %(event)s WHEN 'resumed' THEN a.status = 'paused'
                      ELSE NOT is_schedule AND (a.status <> 'paused' OR state->'op' IS NOT NULL) END
 ORDER BY state->'op' IS NULL, run_id LIMIT %(limit)s

@@ -18,7 +18,7 @@ from outlast.engine.change import LockedChange
 from outlast.engine.database import Session, load_queries
 from outlast.engine.rows import Run
 from outlast.features.agents.directory import SQL as AGENT_SQL
-from outlast.features.agents.directory import tell
+from outlast.features.agents.directory import tell, unpark
 from outlast.features.mesh import meshes_in
 from outlast.loop.limits import Amount
 from outlast.wire import mesh as wire
@@ -64,7 +64,7 @@ def set_mesh_budget(mesh: str, budget: SetMeshBudget) -> Reply:
         audit.record(session, by, "mesh_budget_set", None, **fields)
 
     request.engine.database.transaction(change)
-    _tell_members(kinds, None, "unparked")
+    unpark(request.engine, by, kinds=kinds)
     return reply(next(each for each in _meshes() if each.mesh == mesh))
 
 
@@ -106,8 +106,7 @@ def _tell_members(kinds: list[str], tenant: str | None, event: str, reason: str 
     engine, deadline, told = request.engine, time.monotonic() + SECONDS_A_REQUEST, set[str]()
 
     def apply(payload: bytes | None, locked: LockedChange) -> None:
-        if event != "unparked":
-            locked.session.all(AGENT_SQL["set_pause_reason"], run_id=locked.run.id, payload=payload)
+        locked.session.all(AGENT_SQL["set_pause_reason"], run_id=locked.run.id, payload=payload)
         tell(locked, event, by=request.key.id)
 
     filters = {"kinds": kinds, "event": event, "tenant": tenant, "limit": AGENTS_A_QUERY}

@@ -35,6 +35,8 @@ def check_source(run: Run) -> None:
         raise Unusable("source_in_flight", run.id, "has not ended")
     if run.status == "cancelled" or run.stop == "interrupted" or not (run.state or {}).get("turns"):
         raise Unusable("source_unreplayable", run.id, "was cancelled or interrupted, or had no turn")
+    if LoopFacts.of(facts_in(run.state)).retry_of:
+        raise Unusable("source_unreplayable", run.id, "is a retry, which began midway")
 
 
 @dataclass

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 from outlast.engine.workflow import Json
 from outlast.loop.feature import Feature
 from outlast.loop.names import Label, Slug
-from outlast.loop.stored import DRAW, NOBODY, View
+from outlast.loop.stored import DRAW, NOBODY, OWN, View
 
 
 class Scorer(BaseModel, extra="forbid", strict=True):
@@ -25,8 +25,8 @@ class Scorer(BaseModel, extra="forbid", strict=True):
 class SamplingFacts(View):
     answer_retries: Annotated[int | None, DRAW] = None  # None if its answers are not checked
     checks: Annotated[int, NOBODY] = 0
-    checking: Annotated[Json | None, NOBODY] = None  # the score in flight, and the answer that it is of
-    rejected: Annotated[Sequence[str], NOBODY] = ()  # the scores that rejected an answer
+    checking: Annotated[Json | None, OWN, NOBODY] = None  # the score in flight, and the answer that it is of
+    rejected: Annotated[Sequence[str], OWN, NOBODY] = ()  # the scores that rejected an answer
     # A score's:
     score: Annotated[Json | None, NOBODY] = None  # what it is of
     accepted: Annotated[bool, NOBODY] = False

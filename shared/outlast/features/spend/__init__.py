@@ -8,7 +8,7 @@ from pydantic import Field
 from outlast.loop.feature import Feature
 from outlast.loop.limits import Options, Seconds
 from outlast.loop.profile import Switch
-from outlast.loop.stored import AGENT_RUNS, NOBODY, RERUN, View
+from outlast.loop.stored import AGENT_RUNS, NOBODY, OWN, RERUN, View
 
 
 class ResponseCache(Options):
@@ -34,7 +34,7 @@ class SpendOptions(Options):
 
 
 class SpendFacts(View):
-    parked_until: Annotated[float | None, NOBODY] = None  # when its mesh's budget, which it found spent, begins anew
+    parked_until: Annotated[float | None, OWN, NOBODY] = None  # when a budget that it found spent begins anew
 
 
 FEATURE = Feature(

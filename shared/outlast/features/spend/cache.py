@@ -95,7 +95,8 @@ class _Cache:
         [whole] = messages.dump([response])
         answer, run_id = {name: whole[name] for name in _OF_THE_ANSWER}, self.step.claim.run.id
         # One that was cut off may have met a budget's cap, which is not in the key.
-        if response.state == "complete" and response.finish_reason not in ("length", "error") and self._fits(answer):
+        is_cut = response.finish_reason in ("length", "error", "content_filter")
+        if response.state == "complete" and not is_cut and self._fits(answer):
             stored = {"key": key, "payload": self.step.engine.codec.encode(run_id, answer)}
             entry = {name: b64encode(data).decode() for name, data in stored.items()}
             self.to_store.append(Hook("store_answer", entry | {"run_id": run_id, "max_age": self.options.max_age}))

@@ -21,6 +21,7 @@ from outlast.bridge.requests import Halt
 from outlast.engine.sql import to_json
 from outlast.engine.worker import Claim, Outcome
 from outlast.engine.workflow import Hook, Json
+from outlast.features.agents import AgentFacts
 from outlast.features.mesh import MeshFacts
 from outlast.features.spend import SpendFacts
 from outlast.features.spend.estimate import Estimate, estimate, size_of
@@ -55,15 +56,19 @@ class MeterSpend(StepHooks):
         data = {"unpriced": meter.unpriced, "forecast": goes_on and meter.forecast}
         cut_short = meter.shortened and last.data.get("stop") == "output_capped"
         return Recorded(
-            facts=SpendFacts(parked_until=meter.parked_until) if meter.parked_until else {},
+            facts=SpendFacts(parked_until=meter.parked_until)
+            if meter.parked_until and (meter.refused or cut_short)
+            else {},
             data={name: value for name, value in data.items() if value},
-            sql=[Hook("settle", settlement(step.claim, [*meter.settled.values()]))] if meter.settled else (),
+            sql=[Hook("settle", settlement(step.claim, [*meter.settled.values()]), lasting=True)]
+            if meter.settled
+            else (),
             events=[Outcome("bound_reached", dict(_EXCEEDED))] if meter.refused and not step.is_turn else (),
             last=replace(last, data=last.data | _EXCEEDED) if cut_short else None,
         )
 
     def record_without_step(self, claim: Claim) -> Sequence[Hook]:
-        return [Hook("settle", settlement(claim, [{"number": 0}]))]  # what its claim may have reserved
+        return [Hook("settle", settlement(claim, [{"number": 0}]), lasting=True)]  # what its claim may have reserved
 
 
 def settlement(claim: Claim, requests: list[Json]) -> Json:
@@ -82,6 +87,7 @@ class Meter:
         self._step, self._numbers = step, itertools.count()
         # Not yet in the ledger. The claim may have reserved request 0, which is dropped unless it is sent.
         self.settled: dict[int, Json] = {0: {"number": 0}} if "forecast" in step.claim.task.input else {}
+        self._suspended: dict[str, int] = {}  # the numbers of responses that are not yet whole, by their ids
         self.forecast: Json | None = None
         self.parked_until: float | None = None
         self.unpriced = 0
@@ -110,15 +116,24 @@ class Meter:
             self.settled[number] = {"number": number}
             if exchange.sent:
                 used = self._used(exchange, error, need | {"output": reply_tokens})
-                step.pending.has_spent |= used["status"] not in _FREE
-                step.pending.turned_away |= used["status"] in _FREE
-                self.settled[number] |= used | {"latency_ms": round((time.monotonic() - began) * 1000)}
-                if used["cost"] is None:
-                    self.unpriced += 1
+                self._book(number, exchange, used | {"latency_ms": round((time.monotonic() - began) * 1000)})
                 self._look_ahead(exchange, prompt, need)
             if not step.is_turn:  # a tool may go on for minutes, and others may be waiting for the room
                 with suppress(psycopg.Error):
                     self._flush()
+
+    def _book(self, number: int, exchange: Exchange, used: Json) -> None:
+        """A response that is polled for has one row, which holds the latest count."""
+        pending, response, first = self._step.pending, exchange.response, self._suspended.get(exchange.polled or "")
+        pending.has_spent |= used["status"] not in _FREE
+        pending.turned_away |= used["status"] in _FREE
+        if first is None:
+            self.settled[number] |= used
+            self.unpriced += used["cost"] is None
+            if response and response.state == "suspended" and response.provider_response_id:
+                self._suspended[response.provider_response_id] = number
+        elif used["status"] == "ok":
+            self.settled[first] = {"number": first} | used
 
     def _need(self, exchange: Exchange, prompt: Estimate) -> Json:
         model = exchange.model
@@ -156,13 +171,24 @@ class Meter:
                 raise ConnectionError("the budget could not be checked") from error
             if reply["verdict"] == "granted":
                 reply_cap: int | None = reply["reply_cap"]
+                if reply_cap and reply_cap < need["output"]:  # if the reply is cut, a new period may give it more room
+                    self.parked_until = self._has_room_at(need, need["output"], once_spent=True)
                 return reply_cap
             if reply["verdict"] != "blocked":  # what a fenced worker makes of it is never recorded
-                self.refused, self.parked_until = True, reply["parked_until"] or self.parked_until
+                self.refused, shortest = True, 1 if "flexible" in need else need["output"]
+                self.parked_until = self._has_room_at(need, shortest, once_spent=False)
                 raise BudgetExceeded("bound_reached", _EXCEEDED)
             if step.can_be_postponed:
                 raise step.postponement("budget")
             await asyncio.sleep(random.uniform(0.5, 1.5) * POLL_SECONDS)
+
+    def _has_room_at(self, need: Json, reply: int, *, once_spent: bool) -> float | None:
+        """Only a named agent waits for that."""
+        step, wanted = self._step, {"need": to_json(need), "reply": reply, "once_spent": once_spent}
+        if not AgentFacts.of(step.facts).op:
+            return None
+        at: float | None = step.engine.database.all(SQL["has_room_at"], tenant=step.claim.run.tenant, **wanted)[0]["at"]
+        return at
 
     def _flush(self) -> None:
         if due := [*self.settled.values()]:

@@ -3,6 +3,24 @@
 -- name: reserve
 SELECT * FROM outlast.reserve(%(run_id)s, %(task)s, %(attempt)s, %(number)s, %(need)s)
 
+-- name: has_room_at
+-- The end of the longest period whose budget is in the way of a request and its `reply`, even once all is settled.
+-- With `once_spent`, only of a period in which something has been.
+WITH need AS (SELECT * FROM json_populate_record(NULL::outlast.need, %(need)s)), periods AS (
+    SELECT NULL AS mesh, began_at, (began_at AT TIME ZONE 'UTC' + ('1 ' || per)::interval) AT TIME ZONE 'UTC' AS ends_at,
+           tokens, cost, spent_tokens, spent_cost
+    FROM outlast.budgets_of(%(tenant)s), date_trunc(nullif(per, 'run'), outlast.now(), 'UTC') AS began_at
+    UNION ALL SELECT mesh, began_at, ends_at, tokens, cost_usd_micros, spent_tokens, spent_usd_micros
+    FROM outlast.mesh_budgets_now JOIN need USING (mesh)
+)
+SELECT extract(epoch FROM max(ends_at))::float8 AS at FROM need, periods p, LATERAL (
+    SELECT spent_tokens - coalesce(sum(input_tokens + output_tokens), 0) AS tokens, spent_cost - coalesce(sum(cost), 0) AS cost
+    FROM outlast.open_reservations WHERE at >= began_at AND coalesce(mesh = p.mesh, p.mesh IS NULL AND tenant = %(tenant)s)
+) AS settled
+WHERE (settled.tokens > 0 OR NOT %(once_spent)s) AND (
+    p.tokens - settled.tokens < input + %(reply)s OR p.cost - settled.cost < coalesce(input * input_rate + %(reply)s * output_rate, 0)
+)
+
 -- name: settle
 SELECT outlast.settle(%(what)s)
 
@@ -15,15 +33,8 @@ UPDATE outlast.ledger SET status = 'lost' WHERE id = ANY (ARRAY(
     LIMIT %(limit)s FOR UPDATE SKIP LOCKED
 ))
 
--- name: mark_lost_in_tree
--- It waits for a row that a late worker is settling, so that what is read next is final.
-UPDATE outlast.ledger l SET status = 'lost'
-WHERE outlast.in_tree(run_id, %(top)s) AND status = 'reserved' AND NOT EXISTS (
-    SELECT FROM outlast.tasks t WHERE (t.run_id, t.name, t.attempt) = (l.run_id, l.task, l.attempt)
-)
-
 -- name: model_calls
-SELECT *, cost AS cost_usd_micros FROM outlast.ledger
+SELECT *, cost AS cost_usd_micros, status NOT IN ('ok', 'rate_limited', 'refused') AS estimated FROM outlast.ledger
 WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s) AND (%(run_id)s::text IS NULL OR outlast.in_tree(run_id, %(run_id)s))
   AND (%(kind)s::text IS NULL OR kind = %(kind)s) AND (%(model)s::text IS NULL OR model = %(model)s)
   AND (%(since)s::timestamptz IS NULL OR at >= %(since)s) AND (%(until)s::timestamptz IS NULL OR at < %(until)s)

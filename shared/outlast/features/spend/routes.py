@@ -14,6 +14,7 @@ from outlast.api.resolver import app, request
 from outlast.engine import audit
 from outlast.engine.database import Session
 from outlast.engine.workflow import Json
+from outlast.features.agents.directory import unpark
 from outlast.features.spend.ledger import SQL
 from outlast.loop.limits import Amount
 from outlast.loop.names import Plain
@@ -74,7 +75,7 @@ def list_budgets(tenant: Name = None, cursor: Offset = 0, limit: Limit = 500) ->
 
 @app.endpoint("PUT /v1/budgets", "operator", wire.Budget, all_tenants=True)
 def set_budget(budget: SetBudget) -> Reply:
-    """Set a budget; one with no cap is removed"""
+    """Set a budget, and let parked agents try again; one with no cap is removed"""
     removes, by = budget.tokens is None and budget.cost_usd_micros is None, request.key.id
 
     def change(session: Session) -> None:
@@ -82,6 +83,7 @@ def set_budget(budget: SetBudget) -> Reply:
             audit.record(session, by, "budget_set", **dict(budget))
 
     request.engine.database.transaction(change)
+    unpark(request.engine, by, tenant=budget.tenant)
     return reply(wire.Budget(**dict(budget)))
 
 

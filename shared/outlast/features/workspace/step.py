@@ -3,6 +3,7 @@
 import asyncio
 import tempfile
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ToolCallPart
 
 from outlast.engine import runs
-from outlast.engine.codec import CorruptHistory
+from outlast.engine.codec import CorruptHistory, owner_of
+from outlast.engine.keyring import Erased
 from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.features.agents import AgentFacts
@@ -37,10 +39,21 @@ class MountWorkspace(StepHooks):
 
     def record(self, step: Step, outcomes: Sequence[Outcome]) -> Recorded | None:
         data, saved = outcomes[0].data, self.mounter and self.mounter.saved
+        if not (saved and data.get("outcome") == "success") and (copy := _copy_of_another_runs(step)):
+            return Recorded(facts=WorkspaceFacts(workspace=copy))
         if self.mounter and data.get("calls") and not WorkspaceFacts.of(step.facts).touched_workspace:
             # Before any call runs, since one that crashes records nothing.
             return Recorded(facts=WorkspaceFacts(touched_workspace=True))
         return Recorded(facts=WorkspaceFacts(workspace=saved)) if saved and data.get("outcome") == "success" else None
+
+
+def _copy_of_another_runs(step: Step) -> Json | None:
+    """A retry begins with its source's snapshot, which goes when the source does."""
+    snapshot, codec, run_id = WorkspaceFacts.of(step.facts).workspace, step.engine.codec, step.claim.run.id
+    with suppress(CorruptHistory, Erased):  # a call that needs it says so
+        if snapshot and owner_of(snapshot["place"]) != owner_of(run_id):
+            return snapshot | snapshots.save(codec, f"{run_id}:w0", snapshots.load(codec, snapshot))
+    return None
 
 
 @dataclass
@@ -83,10 +96,10 @@ class _Mounter(AbstractCapability[Any]):
 
     def _mount(self, folder: Path) -> tuple[int, snapshots.Files]:
         try:
-            with self.step.our_own_work(CorruptHistory):
+            with self.step.our_own_work(CorruptHistory, Erased):
                 live = self._snapshot.get("resets") == (resets := self._resets())
                 files = snapshots.load(self.step.engine.codec, self._snapshot) if live else {}
-        except CorruptHistory:
+        except (CorruptHistory, Erased):
             raise ToolFailed("Not run: the workspace's snapshot is missing or was altered.") from None
         snapshots.write_to(folder, files)
         return resets, files
