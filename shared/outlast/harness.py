@@ -47,6 +47,7 @@ class ProfileArguments(TypedDict, total=False):
     usage_limits: UsageLimits | Mapping[str, Any] | None
     allow_system: bool
     allow_history: bool
+    tool_recovery: Literal["never", "declared", "always"]
     allow_run_override: bool
     deferred_tools_supported: bool
     toolset_instructions: bool

@@ -125,3 +125,41 @@ def test_a_reply_that_a_days_budget_cut_short_is_given_whole_the_next_day(deploy
 
     messages = deployment.client.agent_messages(AGENT, tenant="acme")
     assert [message["parts"][0]["content"] for message in messages] == ["a", "whole", "b", "whole"]
+
+
+@pytest.mark.parametrize("calls", [0, 1])
+def test_an_interrupt_stops_the_message_that_parked(deploy, calls):
+    down = Down(ModelHTTPError(401, "m"))
+    bot = Bot(a=[*[call("lookup")] * calls, lambda _: down(_) and call("refund", amount=1)])
+    deployment = deploy(bot.agent())
+    assert tell(deployment, "a").status == "parked"
+    down.error = None
+    tell(deployment, "stop", urgency="interrupt")
+
+    assert (texts(deployment), len(bot.ran)) == (["a", "stop", "re: stop"], calls)
+
+
+@pytest.mark.parametrize("failing", ["model", "deps"])
+def test_two_failures_in_a_row_that_may_not_be_the_messages_park_the_agent(deploy, failing):
+    model, deps = (
+        Down(ModelHTTPError(504, "m") if failing == "model" else None),
+        Down(KeyError() if failing == "deps" else None),
+    )
+    deployment = deploy(Bot(a=[model], b=[model], c=[model]).agent(), deps=deps)
+    assert tell(deployment, "a", "b", "c").status == "parked"
+    model.error = deps.error = None
+    deployment.advance(HOUR)
+
+    assert texts(deployment) == ["a", "b", "back", "c", "back"]
+
+
+def test_a_403_for_what_a_message_says_does_not_park(deploy):
+    deployment = deploy(Bot(a=[Down(ModelHTTPError(403, "m", "Your input was flagged."))]).agent())
+
+    assert tell(deployment, "a", "b").last_answer == "re: b"
+
+
+def test_an_agents_history_leaves_room_in_its_budget(deploy):
+    deployment = deploy(Bot().agent(), budget_tokens=5000)
+
+    assert tell(deployment, *(str(number) * 600 for number in range(6)), "hi").last_answer == "re: hi"

@@ -119,6 +119,17 @@ def test_a_filtered_reply_is_no_answer_and_does_not_wedge_the_agent(deploy):
     )
 
 
+def test_an_old_exchange_that_a_filter_now_blocks_costs_one_op(deploy):
+    def respond(messages, info):
+        blocked = "first" in repr(messages) and len(messages) > 1
+        return ModelResponse([TextPart("ok")], finish_reason="content_filter" if blocked else None)
+
+    deployment = deploy(Agent(FunctionModel(respond), name="support"))
+    tell(deployment, "first", "second", "third", "fourth")
+
+    assert [each.status for each in deployment.client.runs()] == ["completed", "completed", "failed", "completed"]
+
+
 def test_a_filtered_reply_in_an_old_history_is_not_sent(deploy):
     picky = Picky(lambda text: "Step one" in text)
     reply = {

@@ -239,3 +239,26 @@ def test_a_retry_of_all_says_why_it_left_some(failures):
     deployment.advance(HOUR)
 
     assert deployment.client.retries(started.id).refused == {"widens_profile": 8}
+
+
+def test_erasing_a_retry_does_not_let_its_work_be_done_again(deploy):
+    down = bad_key()
+    deployment = deploy(Shop(lambda _: down(_) and call("refund", amount=1)).agent())
+    failed = run(deployment)
+    down.error = None
+    deployment.client.erase_run(retried(deployment, failed).run_id)
+
+    assert refusal(deployment.client.retry, failed.run_id) == "thread_taken"
+    assert deployment.client.retry_all(dry_run=True).matched == 0
+
+
+def test_the_loop_guard_counts_the_sources_calls(deploy):
+    down, again = bad_key(), call("refund", amount=1)
+    shop = Shop(*[again] * 4, lambda _: down(_) and again, *[again] * 3)
+    deployment = deploy(shop.agent())
+    failed = run(deployment)
+    down.error = None
+    stopped = retried(deployment, failed)
+
+    assert (stopped.stop, len(shop.ran)) == ("loop_detected", 5)
+    assert refusal(deployment.client.retry, stopped.run_id) == "bound_spent"

@@ -1,5 +1,5 @@
 import pytest
-from pydantic_ai import Agent
+from pydantic_ai import Agent, ModelRetry
 
 from outlast import Client, Harness, RetryLater, current_call
 from tests.agents.bot import AGENT, Bot
@@ -81,11 +81,12 @@ def test_retries_that_cannot_be_kept_to_are_refused(metadata):
         "[(b'cookie', b'session={}x')]",
     ],
 )
-def test_nobody_reads_a_credential_in_an_error(deploy, monkeypatch, text):
+@pytest.mark.parametrize("error", [OSError, ModelRetry])
+def test_nobody_reads_a_credential_in_an_error(deploy, monkeypatch, text, error):
     monkeypatch.setenv("OUTLAST_SECRETS", '{"RATES": "its-arn"}')
     monkeypatch.setenv("RATES", "hunter2hunter2" if text.startswith("the key") else "unrelated")
     script = Script(call("pay"))
-    deployment = deploy(flaky(OSError(text.format("hunter2hunter2")), script=script)[0])
+    deployment = deploy(flaky(error(text.format("hunter2hunter2")), script=script)[0])
     done = run(deployment)
     readable = repr([script.requests, deployment.client.messages(done.run_id), *deployment.client.events(done.run_id)])
 

@@ -185,6 +185,7 @@ CASES = {
     "409 thread_busy": lambda app: app.start(thread_id="busy"),
     "409 thread_busy with a job": lambda app: app.start(thread_id=app.client.get(app.job).thread_id),
     "409 not_retryable": lambda app: app.client.retry(app.ended),
+    "409 too_many_steers": lambda app: [app.client.steer(app.waiting.run_id, "x" * 3 * MIB) for _ in range(3)],
     "409 already_retried": _retry_twice,
     "422 bound_spent": lambda app: app.client.retry(app.run("lookup", max_steps=0).run_id),
     "409 thread_taken": lambda app: app.client.fork(app.ended, "hello", thread_id="ended"),

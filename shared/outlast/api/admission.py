@@ -16,7 +16,8 @@ def manifest() -> Manifest:
 def kind_named(name: str) -> Kind:
     kinds = manifest().kinds
     if not (kind := kinds.get(name)):
-        known = ", ".join(sorted(kinds)) or "none"
+        tenant = request.key.tenant
+        known = ", ".join(sorted(each for each in kinds if not tenant or kinds[each].is_for(tenant))) or "none"
         raise Problem(422, "unknown_kind", f"There is no agent of kind {name[:64]!r}. Deployed: {known}.")
     return kind
 
@@ -33,6 +34,12 @@ def deployed_kind(name: str) -> None:
         raise Problem(404, "kind_not_found", f"There is no agent of kind {name!r}.")
 
 
-def admit(tenant: str | None, adding: int, session: Session) -> None:
+def admit(tenant: str | None, adding: int, session: Session, starts: int = 1) -> None:
     for hooks in api_hooks():
-        hooks.admit(session, tenant, adding)
+        hooks.admit(session, tenant, adding, starts)
+
+
+def places_for(tenant: str | None, wanted: int) -> int:
+    """How many of them a job can have. With none, it is refused when it is admitted."""
+    rooms = (room for hooks in api_hooks() if (room := hooks.room(tenant)) is not None)
+    return max(1, min([wanted, *rooms]))

@@ -7,6 +7,7 @@ from outlast.engine import audit, waits
 from outlast.engine.core import Engine
 from outlast.engine.workflow import Json
 from outlast.loop.state import APPROVAL, RESULT
+from outlast.schemas import TooSlow, misfit
 
 
 def decide(engine: Engine, wait: waits.Wait, signal: Signal, by: str) -> wire.Decided:
@@ -35,12 +36,10 @@ def why_closed(engine: Engine, wait: waits.Wait) -> str:
 
 
 def _check_arguments(arguments: Json, question: Json) -> None:
-    from jsonschema import Draft202012Validator  # slow to import, and only an edit needs it
-    from jsonschema.exceptions import best_match
-    from referencing import Registry
-
-    # An empty registry, so that a `$ref` in a tool's schema is never fetched.
-    validator = Draft202012Validator(question["schema"], registry=Registry())
-    if error := best_match(validator.iter_errors(arguments)):
-        where = ".".join(map(str, ["arguments", *error.absolute_path]))
-        raise Problem(422, "invalid_arguments", f"{where} does not fit `{question['tool']}`: {error.message}")
+    try:
+        error = misfit(question["schema"], arguments, trusted=False)  # a client tool's is the caller's
+    except (TooSlow, ValueError) as cause:
+        raise Problem(422, "invalid_arguments", f"The edit was not taken: {cause}.") from None
+    if error:
+        where = ".".join(map(str, ["arguments", *error["path"]]))
+        raise Problem(422, "invalid_arguments", f"{where} does not fit `{question['tool']}`: {error['message']}")

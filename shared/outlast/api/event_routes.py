@@ -15,6 +15,7 @@ from outlast.api.resolver import app, request
 from outlast.engine import history, previews, runs
 from outlast.engine.change import NoSuchRun
 from outlast.engine.rows import Run
+from outlast.loop.state import LOOP
 
 ITEMS_PER_PAGE = 200
 LINK_LIFE = timedelta(hours=1)
@@ -91,6 +92,7 @@ def _page(run_id: str, cursor: str, *, live: bool) -> wire.EventPage:
     run = runs.find(engine, run_id)
     if run is None:
         raise NoSuchRun(run_id)
+    after = after if run.workflow == LOOP else max(after, history.first_sequence(engine, run_id) - 1)
     through = min(run.sequence, after + ITEMS_PER_PAGE)
     stored = history.read(engine, run_id, after, through) if through > after else []
     place, is_operator = f"{since}.{attempt}.{number}", hasattr(request, "key") and request.key.role == "operator"

@@ -22,8 +22,11 @@ class ApiHooks(Hooks):
     fields: type[BaseModel] | None = None  # that it adds to `POST /v1/runs`; those in its task are copied there
     shown: Mapping[str, Sequence[str]] = {}  # of an event's payload, by the event's type
 
-    def admit(self, session: Session, tenant: str | None, adding: int) -> None:
+    def admit(self, session: Session, tenant: str | None, adding: int, starts: int) -> None:
         """May refuse new work, in the transaction that stores it. `adding` is 0 if that has inserted the run."""
+
+    def room(self, tenant: str | None) -> int | None:
+        """How many more runs the tenant may have open just now, if that is limited."""
 
     def fork(self, source: Run, kind: Kind) -> Prepared | None:
         """What a fork gets beyond the fields that it inherits."""

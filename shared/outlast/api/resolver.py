@@ -113,6 +113,7 @@ class Resolver(APIGatewayHttpResolver):
         max_body: int = MAX_BODY_BYTES,
         all_tenants: bool = False,
         if_no_body: bytes = b"",
+        if_forbidden: Callable[..., None] = lambda problem, **ids: None,
     ) -> Callable[[Handler], Handler]:
         """Register `METHOD /path` for keys of at least `role`. `all_tenants` bars a tenant's keys."""
         if role not in (*ROLES, "anyone"):
@@ -125,11 +126,14 @@ class Resolver(APIGatewayHttpResolver):
         needs = "Needs no key." if role == "anyone" else f"Needs the role `{role}` or a higher one."
 
         def admit(app: Resolver, next_middleware: NextMiddleware) -> Response[Any]:
-            if role != "anyone":
-                request.key = _authenticate(role)
-            if all_tenants and request.key.tenant:
-                raise Problem(403, "tenant_key", "This needs a key that belongs to no tenant.")
             ids = app.request.path_parameters
+            if role != "anyone":
+                request.key = _authenticate()
+                try:
+                    require_role(request.key, role, all_tenants=all_tenants)
+                except Problem as problem:
+                    if_forbidden(problem, **ids)
+                    raise
             ids.update({name: unquote(value) for name, value in ids.items()})
             if not all(re.fullmatch(ID_IN_A_PATH, id) for id in ids.values()):
                 raise Problem(404, "not_found", "The path holds something that is not an id.")
@@ -161,7 +165,7 @@ class Resolver(APIGatewayHttpResolver):
         return self.resolve(event, context)
 
 
-def _authenticate(needed: Role) -> Key:
+def _authenticate() -> Key:
     headers = request.event.headers
     scheme, _, bearer = headers.get("authorization", "").partition(" ")
     # Behind a JWT or IAM authorizer, `Authorization` is the gateway's.
@@ -171,13 +175,14 @@ def _authenticate(needed: Role) -> Key:
     key = keys.find_key(request.engine.database, secret)
     if key is None:
         raise Problem(401, "unknown_key", "This API key is unknown or was revoked.")
-    require_role(key, needed)
     return key
 
 
-def require_role(key: Key, needed: Role) -> None:
+def require_role(key: Key, needed: Role, *, all_tenants: bool = False) -> None:
     if ROLES.index(key.role) < ROLES.index(needed):
         raise Problem(403, "role_too_low", f"This needs the role `{needed}`; the key has `{key.role}`.")
+    if all_tenants and key.tenant:
+        raise Problem(403, "tenant_key", "This needs a key that belongs to no tenant.")
 
 
 def as_problem(error: Exception) -> Problem:

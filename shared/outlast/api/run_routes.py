@@ -84,10 +84,13 @@ def export_state(run_id: str) -> Reply:
 def steer_run(run_id: str, steer: Steer) -> Reply:
     """Add to what the user has said, before the run's next model call"""
     input_id, data = steer.input_id or runs.new_id("input"), {"by": request.key.id, "direct": True}
-    if not runs.post(
-        request.engine, request.conversation(run_id).id, "steered", input_id, data, {"input": steer.input}
-    ):
-        raise Problem(409, "run_ended", "The run has ended. Start another on its thread.")
+    run = request.conversation(run_id)
+    try:
+        if not runs.post(request.engine, run.id, "steered", input_id, data, {"input": steer.input}):
+            raise Problem(409, "run_ended", "The run has ended. Start another on its thread.")
+    except runs.TooManyPosted:
+        limit = f"{runs.MAX_POSTED:,} steers, of {runs.MAX_POSTED_BYTES:,} bytes in all"
+        raise Problem(409, "too_many_steers", f"A run takes {limit}. Let it end, and go on with its thread.") from None
     return reply(wire.Steered(run_id=run_id, input_id=input_id))
 
 

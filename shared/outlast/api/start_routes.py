@@ -2,27 +2,28 @@
 
 from dataclasses import replace
 from functools import reduce
-from operator import or_
 from typing import Any
 
 from pydantic import create_model
 
 from outlast import wire
-from outlast.api.admission import kind_for, kind_named
+from outlast.api.admission import kind_for
 from outlast.api.bodies import ForkRun, LoopStart
 from outlast.api.hooks import api_hooks
 from outlast.api.problems import Problem, Reply
 from outlast.api.resolver import app, request
-from outlast.api.starting import IdempotencyKey, narrowing_in, new_run, start_once
+from outlast.api.starting import IdempotencyKey, limits_from, narrowing_in, new_run, resolved, start_once
 from outlast.engine import runs
 from outlast.engine.rows import Run
 from outlast.engine.runs import NewRun
 from outlast.loop.feature import facts_for, features, task_for
 from outlast.loop.hooks import Prepared, joined
+from outlast.loop.limits import Limits
 from outlast.loop.state import LOOP, labels_in
 from outlast.loop.stored import FORK, LoopFacts, LoopTask, facts_in
 from outlast.loop.transcript import NoSuchTurn, before_turn
 
+MAX_LABELS = 4096
 _TASK_FIELDS = {*LoopTask.heirs, *(name for feature in features() if feature.task for name in feature.task.heirs)}
 
 StartRun: Any = create_model("StartRun", __base__=(*(hooks.fields for hooks in api_hooks() if hooks.fields), LoopStart))
@@ -55,6 +56,8 @@ def _plan(body: LoopStart, tenant: str | None) -> NewRun:
             raise Problem(422, "invalid_request", "body.input: this run has nothing else to start from.")
         task |= LoopTask(make_input=kind.has_input_factory and not LoopTask.of(task).history)
     new = new_run(body.kind, kind, tenant, thread_id, narrowing_in(body), task)
+    if len({*labels}) > MAX_LABELS:
+        raise Problem(422, "invalid_request", f"body.flow_labels: a thread holds {MAX_LABELS:,} labels at most.")
     new.data["labels"] = sorted({*labels})
     if last:
         new.thread_position, new.source = (last.thread_position or 0) + 1, last.id
@@ -69,7 +72,8 @@ def fork_run(run_id: str, fork: ForkRun, idempotency_key: IdempotencyKey = None)
 
 
 def _plan_fork(fork: ForkRun, source: Run) -> NewRun:
-    transcript, kind, facts = request.services.transcripts.of(source), kind_named(source.kind), facts_in(source.state)
+    transcript, facts = request.services.transcripts.of(source), facts_in(source.state)
+    kind = kind_for(source.kind, source.tenant)
     try:
         earlier = (
             transcript.to_go_on_from(source) if fork.turn is None else before_turn(request.engine, source, fork.turn)
@@ -77,15 +81,13 @@ def _plan_fork(fork: ForkRun, source: Run) -> NewRun:
     except NoSuchTurn as error:
         raise Problem(422, "no_such_turn", str(error)) from None
     added = joined(hooks.fork(source, kind) for hooks in api_hooks()) or Prepared()
-    task = (
-        task_for(FORK, transcript.task) | added.task | LoopTask(input=fork.input, earlier=earlier, stream=fork.stream)
-    )
-    if route := fork.route or LoopFacts.of(facts).route:
-        task |= LoopTask(route=route)
-    # Trying a fix must not turn a run that could not write into one that can.
-    narrowing = ({"read_only": True} if transcript.limits["read_only"] else {}) | narrowing_in(fork)
-    new = new_run(source.kind, kind, source.tenant, fork.thread_id, reduce(or_, added.narrowings, narrowing), task)
-    new.data |= {"labels": labels_in(source.state), "forked_from": {"run_id": source.id, "turn": fork.turn}}
+    route = LoopTask(route=chosen) if (chosen := LoopFacts.of(facts).route) else LoopTask()
+    task = task_for(FORK, transcript.task) | route | added.task | fork.model_dump(include={"route"}, exclude_none=True)
+    task |= LoopTask(input=fork.input, earlier=earlier, stream=fork.stream)
+    new = new_run(source.kind, kind, source.tenant, fork.thread_id, {}, task)
+    limits = limits_from(source, resolved(source.kind, kind)[0], narrowing_in(fork))
+    new.data |= {"limits": reduce(Limits.at_most, added.narrowings, limits).stored(), "labels": labels_in(source.state)}
+    new.data["forked_from"] = {"run_id": source.id, "turn": fork.turn}
     new.data["facts"] |= facts_for(FORK, facts) | added.facts
     return replace(new, source=source.id)
 

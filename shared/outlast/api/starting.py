@@ -21,8 +21,8 @@ from outlast.engine.workflow import Json
 from outlast.loop.hooks import Prepared, agreed, joined
 from outlast.loop.limits import Limits, Widens
 from outlast.loop.manifest import Kind
-from outlast.loop.state import LOOP, start_of
-from outlast.loop.stored import LoopTask
+from outlast.loop.state import LOOP, start_of, under_budgets_above
+from outlast.loop.stored import LoopTask, facts_in
 
 _NEEDS = {
     "system": "allow_system",
@@ -47,7 +47,9 @@ def started_once(
         key, digest = _hash([tenant, idempotency_key]), _hash([*path, body.model_dump(mode="json", exclude_none=True)])
         run = runs.find_by_request(engine, key)
     try:
-        run = run or runs.start(engine, plan(), key, digest, partial(admit, tenant, 0))
+        if not run:
+            new = plan()
+            run = runs.start(engine, new, key, digest, partial(admit, tenant, 0, starts=new.starts))
     except ThreadMovedOn:
         raise Problem(409, "thread_taken", "Another run has taken this place on the thread.") from None
     except Problem:  # perhaps only because a twin of this request has got in since we looked
@@ -99,6 +101,7 @@ def narrowed(kind: Kind, narrowing: Json) -> Limits:
 def limits_from(source: Run, kind: Kind, named: Json) -> Limits:
     """For a fork or a retry: no freer than its source or its profile, but for the bounds that the caller has named."""
     today, had = narrowed(kind, named), request.services.transcripts.of(source).limits
+    had = under_budgets_above(Limits.model_validate(had), facts_in(source.state)).stored()
     return today.at_most({name: value for name, value in had.items() if name not in (*named, "model_attempts")})
 
 

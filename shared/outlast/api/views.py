@@ -33,7 +33,7 @@ _SHOWN = {
 # And of its data. The rest is the engine's own, and free to change.
 _PUBLIC = {
     *("attempt", "by", "bytes", "child", "decision", "forked_from", "id", "outcome", "position", "repeats", "signal"),
-    *("repairs", "retry_of"),
+    *("late", "repairs", "retry_of", "withheld"),
     *("retry_after", "status", "stop", "task", "timeout", "tool", "usage", "waiting_for"),
     *(name for feature in features() for name in feature.event_fields),
 }
@@ -130,6 +130,8 @@ def event(engine: Engine, run: Run, stored: StoredEvent, cursor: str, *, for_an_
     if stored.payload and shown:
         payload = engine.codec.decode(run.id, stored.payload)
         fields |= {name: payload[name] for name in shown if name in payload}
+    if stored.payload and "names_its_tool" in stored.data:
+        fields["tool"] = engine.codec.decode(run.id, stored.payload)["parts"][0]["tool_name"]
     for hooks in api_hooks():
         fields |= hooks.event(run, stored)
     if stored.payload and "reply_at" in stored.data and "unchecked" not in stored.data:

@@ -1,5 +1,6 @@
 """Which failures pass, and which requests surely cost nothing."""
 
+import re
 import socket
 import traceback
 
@@ -91,7 +92,10 @@ def refuses_any_request(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return all(map(refuses_any_request, error.exceptions))
     by_class = isinstance(error, ModelAuthenticationError | ModelNotFoundError | ModelQuotaExceededError)
-    return by_class or (isinstance(error, ModelHTTPError) and error.status_code in (401, 402))
+    by_status = isinstance(error, ModelHTTPError) and error.status_code in (401, 402)
+    # Gateways pass on only the text, and give a 403 for what a filter has found.
+    by_text = isinstance(error, ModelHTTPError) and re.search("credit balance|api key not valid", str(error), re.I)
+    return bool(by_class or by_status or by_text) and not re.search("flagged|moderation|guardrail", str(error), re.I)
 
 
 def _status_of(error: BaseException) -> int | None:

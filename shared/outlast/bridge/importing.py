@@ -8,7 +8,9 @@ from typing import Any
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
+    ModelResponse,
     SystemPromptPart,
+    ToolReturnPart,
     UserContent,
     UserPromptPart,
     repair_messages,
@@ -50,6 +52,16 @@ def import_history(history: Sequence[Json]) -> list[ModelMessage]:
         return _sanitized(repair_messages(load(history)))
     except ValueError as error:
         raise InvalidTask("history", error) from error
+
+
+def unanswered_in(history: Sequence[Json]) -> set[str]:
+    """The ids of the last response's calls that have no result."""
+    ids: set[str] = set()
+    for message in load(history):
+        if isinstance(message, ModelResponse):
+            ids = {call.tool_call_id for call in message.tool_calls}
+        ids -= {part.tool_call_id for part in message.parts if isinstance(part, ToolReturnPart)}
+    return ids
 
 
 def import_earlier(messages: Sequence[Json]) -> list[ModelMessage]:

@@ -77,15 +77,15 @@ def _members(error: Exception) -> list[Exception]:
 
 def _is_about_the_request(error: Exception) -> bool:
     by_status = isinstance(error, ModelHTTPError) and error.status_code in (400, 413, 422)
-    rejected = isinstance(error, ModelRequestRejectedError) and not refuses_any_request(error)
-    return by_status or rejected or repairs.has_stale_provider_state(error) or repairs.is_too_large(error)
+    by_text = repairs.has_stale_provider_state(error) or repairs.is_too_large(error)
+    return by_text or ((by_status or isinstance(error, ModelRequestRejectedError)) and not refuses_any_request(error))
 
 
 def _candidates(messages: list[ModelMessage], refusals: list[Exception]) -> Iterator[Mends]:
     is_left_over = len(messages) > 1 and isinstance(messages[-2], ModelRequest) and _asks(messages[-1])
     unanswered = {"unanswered": len(messages[-1].parts)} if is_left_over else {}
     if not refusals:
-        yield from filter(None, [unanswered])
+        yield from [unanswered, unanswered | {"old_exchanges": 0}] if unanswered else []
     elif any(isinstance(e, ModelContextWindowExceededError) or repairs.is_too_long(e) for e in refusals):
         yield from _shorter(messages, unanswered)
     elif any(map(repairs.is_too_large, refusals)):

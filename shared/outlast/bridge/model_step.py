@@ -19,6 +19,7 @@ from outlast.bridge.arguments import as_validated, make_storable
 from outlast.bridge.carry import Carry, Effects, Run
 from outlast.bridge.cut_streams import DOUBTS_STREAMS
 from outlast.bridge.errors import retry_after
+from outlast.bridge.importing import unanswered_in
 from outlast.bridge.integrity import finished_parts
 from outlast.bridge.messages import Json
 from outlast.bridge.opening import Opening
@@ -62,6 +63,7 @@ class ModelStep:
     continuation: str | None = None  # with it, a response that breaks off is kept, and this follows it
     cannot_answer: Callable[[], bool] = bool  # whether the response is one that cannot be the run's answer
     doubts_streams: bool = True
+    may_repeat: Callable[[ToolDefinition], bool] | None = None  # a call that a caller's history left unanswered
     broken_off: Turn | None = None
     usage: RunUsage = field(default_factory=RunUsage)  # the run's, so far
     _usage_before: RunUsage | None = None
@@ -121,9 +123,15 @@ class ModelStep:
         return turn
 
     async def _advance(self, opening: Opening, run: Run, turn: Turn) -> End[FinalResult[Any]] | None:
-        node = await (
-            self._begin(opening, run) if self.carry is None else self._resume(opening, run, Carry.load(self.carry))
-        )
+        if self.carry is None:
+            await self._begin(opening, run)
+            if self.may_repeat and (ids := unanswered_in(opening.history)) and await self._recover(run, turn, ids):
+                return None
+            first = run.next_node
+            assert not isinstance(first, End)
+            node = await run.next(first)
+        else:
+            node = await self._resume(opening, run, Carry.load(self.carry))
         usage_before_request = copy(self.usage)
         if isinstance(node, ModelRequestNode):
             if self.steers:
@@ -166,7 +174,7 @@ class ModelStep:
         turn.carry = carry.dump()
         return None
 
-    async def _begin(self, opening: Opening, run: Run) -> Node:
+    async def _begin(self, opening: Opening, run: Run) -> None:
         self.usage.incr(self.failed_usage)
         self._usage_before = copy(self.usage)
         if history := run.all_messages():
@@ -177,14 +185,36 @@ class ModelStep:
                 history[0] = replace(history[0], parts=[*parts, *history[0].parts])
             elif parts:
                 history.insert(0, ModelRequest(parts))
-        first = run.next_node
-        assert not isinstance(first, End)
-        return await run.next(first)
+
+    async def _recover(self, run: Run, turn: Turn, ids: set[str]) -> bool:
+        """Make a round of those calls that may be repeated, if there are any. The rest keep their stand-in results."""
+        assert self.may_repeat
+        history, prompt = [*run.all_messages()], run.ctx.deps.prompt
+        at, response = [each for each in enumerate(history) if isinstance(each[1], ModelResponse)][-1]
+        assert isinstance(response, ModelResponse)
+        before = run.ctx.deps.tool_manager
+        await Carry().restore(run, history[: at + 1], with_tools=True)
+        tools = {
+            call.tool_call_id: run.ctx.deps.tool_manager.get_tool_def(call.tool_name) for call in response.tool_calls
+        }
+        again = {id for id in ids if (tool := tools.get(id)) and tool.kind != "output" and self.may_repeat(tool)}
+        if not again:
+            run.ctx.state.message_history[:], run.ctx.deps.tool_manager = history, before
+            return False
+        turn.calls = self._dispatch(run, [call for call in response.tool_calls if call.tool_call_id in again])
+        later: list[Any] = [part for message in history[at + 1 :] for part in message.parts]
+        kept = [part for part in later if getattr(part, "tool_call_id", None) not in again]
+        carry = replace(
+            Carry.of(run, copy(self.usage)), output_parts=kept + ([UserPromptPart(prompt)] if prompt else [])
+        )
+        turn.carry = carry.dump()
+        return True
 
     async def _resume(self, opening: Opening, run: Run, carry: Carry) -> Node:
         history = self.gate.warm.load(self.transcript)
         response = history[-1]
-        parts = [*carry.output_parts, *codec.load_parts(self.results.parts)]
+        said = [part for part in carry.output_parts if isinstance(part, UserPromptPart)]  # no result may come after
+        parts = [*(p for p in carry.output_parts if p not in said), *codec.load_parts(self.results.parts), *said]
         output = self.results.output
         must_settle = bool(output) or (isinstance(response, ModelResponse) and bool(unanswered(response, parts)))
         await carry.restore(run, history, with_tools=must_settle and not carry.next_request)

@@ -1,7 +1,7 @@
 """What providers refuse in a history, and that history without it. No message is changed in place."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -84,6 +84,14 @@ def without_images(messages: list[ModelMessage]) -> list[ModelMessage]:
         return file.url.startswith("data:") if isinstance(file, ImageUrl) else getattr(file, "is_image", False)
 
     return _without(messages, is_inline_image, IMAGE_NOTICE)
+
+
+def with_only_media(messages: list[ModelMessage], media: Sequence[str]) -> list[ModelMessage]:
+    def is_other(file: Any) -> bool:
+        kind = file.kind.removesuffix("-url") if file.kind.endswith("-url") else file.media_type.partition("/")[0]
+        return (kind if kind in ("image", "audio", "video") else "document") not in media
+
+    return _without(messages, is_other, "[A file was left out here, because this model cannot read its kind.]")
 
 
 def without_old_files(messages: list[ModelMessage]) -> list[ModelMessage]:

@@ -1,11 +1,13 @@
 """Shape each model request: our settings, the mends to its history, the size cap, and one HTTP request per attempt."""
 
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pydantic_ai import ModelResponse, ModelSettings, RetryModelRequest, RunContext
 from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.native_tools import AbstractNativeTool
 
 from outlast.bridge.affinity import affinity_settings
 from outlast.bridge.integrity import without_stray_results
@@ -42,6 +44,8 @@ class RequestGate(Gate):
     session_header: bool = False
     prompt_cache_key: bool = False
     request_bytes: int = 0  # of the last request
+    may_offer: Callable[[AbstractNativeTool], Awaitable[bool]] | None = None
+    withheld: list[str] = field(default_factory=list)  # of the tools that the provider runs
     mender: Mender = field(default_factory=Mender)
 
     async def prepare_model_request(
@@ -52,6 +56,10 @@ class RequestGate(Gate):
             self.request_bytes = self.warm.size(request_context.messages)
             if self.request_bytes > self.max_request_bytes:
                 raise stop("transcript_full")
+        if self.may_offer and (native := (parameters := request_context.model_request_parameters).native_tools):
+            self.withheld = [tool.unique_id for tool in native if not await self.may_offer(tool)]
+            offered = [tool for tool in native if tool.unique_id not in self.withheld]
+            request_context.model_request_parameters = replace(parameters, native_tools=offered)
         request_context.model_settings = self._settings(request_context.model, request_context.model_settings)
         return request_context
 

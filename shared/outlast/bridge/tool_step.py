@@ -37,6 +37,7 @@ from outlast.bridge.errors import describe, retry_after
 from outlast.bridge.mcp_errors import failure_behind
 from outlast.bridge.messages import Json
 from outlast.bridge.opening import Gate, Opening
+from outlast.redaction import without_credentials
 
 
 class Denied(ToolFailed):
@@ -233,6 +234,8 @@ async def _execute(
     if isinstance(first := parts[0], ToolReturnPart):
         # A nested call's failure, if the tool lets it through, comes under the nested call's name.
         first.tool_name, first.tool_call_id = call.tool_name, call.tool_call_id
+        if first.outcome != "success" and isinstance(first.content, str):  # such as a `ModelRetry` that quotes an error
+            first.content = without_credentials(first.content)
         if gate.denied:
             first.outcome = "denied"
         if isinstance(first.content, set | frozenset | tuple):

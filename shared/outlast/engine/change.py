@@ -58,6 +58,7 @@ class Change:
         self._before, self.run, self._workflows = run, replace(run), workflows
         self.events: list[StoredEvent] = []
         self.tasks: list[NewTask] = []
+        self.stop_above: str | None = None  # as it was when the change was saved, if that claimed a task
         self._hastened: list[Hasten] = []
         self._more: Json = {}  # the optional parts of `outlast.save_change`
 
@@ -111,7 +112,7 @@ class Change:
             return []
         if run.parent and run.status != before.status:
             self._report(run.parent, ended)
-        if run.decided < run.sequence and not ended:
+        if run.decided < run.sequence and not self._has_ended:
             self.tasks.append(NewTask(DECIDE, DECIDE, "workflow", {}, 0, 0))
         change = {
             name: getattr(run, name) for name in ("id", "status", "stop", "result", "state", "sequence", "decided")
@@ -124,10 +125,13 @@ class Change:
         }
         payloads = [event.payload for event in self.events]
         saved = to_json(change | self._more)
-        row = to.one(SQL["save_change"], change=saved, was=before.digest, now=run.digest, payloads=payloads)
+        claimed = run.id if run.parent and any(task.holder for task in self.tasks) else None
+        digests = {"was": before.digest, "now": run.digest}
+        row = to.one(SQL["save_change"], change=saved, payloads=payloads, claimed=claimed, **digests)
         if row is None:
             raise Refused
         now: datetime = row["saved_at"]
+        self.stop_above = row["stop"]
         self.events = [replace(event, at=now) for event in self.events]
         run.ended_at = now if ended else run.ended_at
         waking = (task for task in self.tasks if task.name in row["added"] and not task.holder)
@@ -139,7 +143,9 @@ class Change:
         self._more.setdefault(part, []).append(item)
 
     def _send(self, to: str, type: str, data: Json) -> None:
-        name = f"mail:{self.run.id}:{self.run.sequence:010}:{len(self._more.get('mail', ())):04}"  # sorts as sent
+        run, earlier = self.run, len(self._more.get("mail", ()))
+        # It sorts as sent. No two changes begin from the same counts.
+        name = f"mail:{run.id}:{self._before.sequence:010}:{self._before.decided:010}:{earlier:04}"
         self._add("mail", {"run_id": to, "name": name, "input": {"type": type, "data": data}})
 
     def _report(self, parent: str, ended: bool) -> None:

@@ -46,7 +46,10 @@ class Codec:
         # Half a surrogate pair is not text: no provider or JSON reader would take it back.
         text = json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
         data = self.seal(place, zlib.compress(text))
-        return data if inline or len(data) <= INLINE_LIMIT else _IN_BLOB + self._put(place, data).encode()
+        return data if inline or len(data) <= INLINE_LIMIT else self.in_blob(place, data)
+
+    def in_blob(self, place: str, sealed: bytes) -> bytes:
+        return _IN_BLOB + self._put(place, sealed).encode()
 
     def decode(self, place: str, data: bytes) -> Any:
         self.keyring.of(owner_of(place))  # what was erased is not corrupt

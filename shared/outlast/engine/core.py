@@ -1,17 +1,18 @@
 """The engine's parts, and the two ways in which a run changes."""
 
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
 from outlast.engine.change import Change, LockedChange
-from outlast.engine.codec import Codec
+from outlast.engine.codec import INLINE_LIMIT, Codec
 from outlast.engine.database import Database, Session
 from outlast.engine.rows import Run, StoredEvent
 from outlast.engine.sql import SQL
 from outlast.engine.waking import Wake, Waker
-from outlast.engine.workflow import Workflow
+from outlast.engine.workflow import Hook, Workflow
 
 T = TypeVar("T")
 
@@ -44,6 +45,14 @@ class Engine:
         change, result, wakes = self.database.transaction(work)
         self._announce(change, wakes)
         return result
+
+    def offer(self, run_id: str, value: object) -> tuple[bytes, list[Hook]]:
+        """A payload for a change that may be refused. Its blob is swept away unless the change calls these hooks."""
+        sealed, place = self.codec.encode(run_id, value, inline=True), f"{run_id}:o{secrets.token_hex(8)}"
+        if len(sealed) <= INLINE_LIMIT:
+            return sealed, []
+        self.database.all(SQL["offer_blob"], place=place)
+        return self.codec.in_blob(place, sealed), [Hook("keep_blob", {"place": place})]
 
     def commit(self, change: Change) -> None:
         """Save a change to a run that was read earlier, in one round trip. Raises `Refused` if that was too early."""

@@ -20,6 +20,9 @@ def run_workflow_task(engine: Engine, run_id: str, name: str) -> None:
         task = locked.session.one(SQL["find_task"], run_id=run_id, name=name)
         if task is None or locked.run.version > FORMAT_VERSION:
             return []
+        if locked.run.ended_at:  # mail that was sent just as it ended
+            locked.session.all(SQL["drop_tasks"], run_id=run_id)
+            return []
         if task["due_at"] > locked.now:
             return [Wake(run_id, name, "workflow", task["due_at"], locked.now, locked.run.tenant)]
         if task["type"] == TIMER:

@@ -24,6 +24,11 @@ def read(engine: Engine, run_id: str, after: int, through: int) -> list[StoredEv
     return _upgraded(_as_stored(engine, run_id, after, through))
 
 
+def first_sequence(engine: Engine, run_id: str) -> int:
+    """Retention takes the early events of a run that never ends."""
+    return int(engine.database.all(SQL["first_event"], run_id=run_id)[0]["sequence"] or 1)
+
+
 def _upgraded(events: Sequence[StoredEvent]) -> list[StoredEvent]:
     return [e if e.version == FORMAT_VERSION else replace(e, data=upgrade(e.data, e.version)) for e in events]
 
@@ -44,7 +49,7 @@ def read_verified(engine: Engine, run: Run, position: Position, latest: Sequence
     for event in events:
         digest = event.chain(digest)
     if digest != run.digest:
-        raise _broken(engine, run.id, f"an event after number {position.sequence} is missing or was altered")
+        raise broken(engine, run.id, f"an event after number {position.sequence} is missing or was altered")
     return _upgraded(events)
 
 
@@ -56,7 +61,7 @@ def payload_of(engine: Engine, run_id: str, event: StoredEvent) -> Json:
 def event_at(engine: Engine, run_id: str, sequence: int) -> tuple[StoredEvent, Json]:
     for event in read(engine, run_id, sequence - 1, sequence):
         return event, payload_of(engine, run_id, event)
-    raise _broken(engine, run_id, f"event {sequence} is missing")
+    raise broken(engine, run_id, f"event {sequence} is missing")
 
 
 def result_of(engine: Engine, run: Run) -> Json:
@@ -64,5 +69,5 @@ def result_of(engine: Engine, run: Run) -> Json:
     return event_at(engine, run.id, run.result)[1] if run.result else {}
 
 
-def _broken(engine: Engine, run_id: str, how: str) -> Exception:
+def broken(engine: Engine, run_id: str, how: str) -> Exception:
     return CorruptHistory(how) if engine.database.one(SQL["find_run"], run_id=run_id) else Erased(run_id)

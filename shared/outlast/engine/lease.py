@@ -5,8 +5,6 @@ from concurrent.futures import Future
 from datetime import timedelta
 from typing import Self
 
-import psycopg
-
 from outlast.engine.database import Database
 from outlast.engine.rows import Task
 from outlast.engine.sql import SQL
@@ -47,12 +45,10 @@ class Renewer:
                 log_error("could not renew a lease", error, run_id=task.run_id, task=task.name)
 
 
-def is_held(database: Database, task: Task) -> bool:
-    """When the database cannot say, the lease still stands."""
-    try:
-        return bool(database.one(SQL["held_task"], **_claim(task)))
-    except psycopg.OperationalError:
-        return True
+def may_go_on(database: Database, task: Task) -> bool:
+    """Whether the task is still ours, and no stop is in force above its run."""
+    row = database.one(SQL["held_task"], **_claim(task))
+    return bool(row and not row["stop"])
 
 
 def _claim(task: Task) -> dict[str, object]:

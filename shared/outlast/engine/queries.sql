@@ -13,9 +13,9 @@ INSERT INTO outlast.migrations (name) VALUES (%(name)s)
 
 -- name: insert_run
 INSERT INTO outlast.runs
-    (id, workflow, kind, purpose, tenant, thread_id, thread_position, source, version, request_key, request_digest)
+    (id, workflow, kind, purpose, tenant, thread_id, thread_position, source, places, version, request_key, request_digest)
 VALUES (%(run_id)s, %(workflow)s, %(kind)s, %(purpose)s, %(tenant)s, %(thread_id)s, %(thread_position)s, %(source)s,
-        %(version)s, %(request_key)s, %(request_digest)s)
+        %(places)s, %(version)s, %(request_key)s, %(request_digest)s)
 ON CONFLICT DO NOTHING RETURNING id
 
 -- name: keep_run
@@ -70,22 +70,27 @@ WHERE workflow = %(workflow)s
 ORDER BY number DESC LIMIT %(limit)s
 
 -- name: save_change
-SELECT * FROM outlast.save_change(%(change)s, %(was)s, %(now)s, %(payloads)b)
+SELECT *, outlast.stop_of(%(claimed)s) AS stop FROM outlast.save_change(%(change)s, %(was)s, %(now)s, %(payloads)b)
 
 -- name: undecided_events
 SELECT sequence, type, data, version FROM outlast.events
 WHERE run_id = %(run_id)s AND sequence > %(decided)s ORDER BY sequence
 
 -- name: find_posted
-SELECT sequence FROM outlast.events WHERE run_id = %(run_id)s AND type = %(type)s AND data->>'id' = %(id)s
+SELECT bool_or(data->>'id' = %(id)s) AS is_known, count(*), coalesce(sum((data->>'bytes')::int), 0) AS bytes
+FROM outlast.events WHERE run_id = %(run_id)s AND type = %(type)s
 
 -- name: read_events
 SELECT sequence, type, data, at, payload, version FROM outlast.events
 WHERE run_id = %(run_id)s AND sequence > %(after)s AND sequence <= %(through)s ORDER BY sequence
 
+-- name: first_event
+SELECT min(sequence) AS sequence FROM outlast.events WHERE run_id = %(run_id)s
+
 -- name: find_wait
 SELECT w.run_id, signal, w.type, tenant, request, question.payload AS question, deadline,
-       deadline <= outlast.now() AS overdue, winner.type AS closed_as, winner.payload AS answer
+       deadline <= outlast.now() AS overdue, winner.payload AS answer,
+       coalesce(winner.type, CASE WHEN outlast.stop_of(w.run_id) IS NOT NULL THEN 'run_ended' END) AS closed_as
 FROM outlast.waits w
 JOIN outlast.events question ON (question.run_id, question.sequence) = (w.run_id, w.request)
 LEFT JOIN outlast.events winner ON (winner.run_id, winner.sequence) = (w.run_id, w.closed_by)
@@ -98,7 +103,7 @@ FROM outlast.waits w
 WHERE closed_by IS NULL AND type = %(type)s
   AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
   AND (%(run_id)s::text IS NULL OR outlast.in_tree(run_id, %(run_id)s))
-  AND (run_id, request) > (%(after_run)s, %(after_request)s)
+  AND (run_id, request) > (%(after_run)s, %(after_request)s) AND outlast.stop_of(run_id) IS NULL
 ORDER BY run_id, request LIMIT %(limit)s
 
 -- name: find_task
@@ -132,10 +137,10 @@ FROM outlast.runs r
 WHERE run_id = %(run_id)s AND name = %(name)s AND r.id = run_id AND r.version <= %(version)s
   AND queue <> 'workflow' AND due_at <= outlast.now()
   AND (holder IS NULL OR holder = %(holder)s OR lease_until <= outlast.now())
-RETURNING r.*, run_id, name, type, input, max_attempts, attempt, holder
+RETURNING r.*, run_id, name, type, input, max_attempts, attempt, holder, outlast.stop_of(run_id) AS stop_above
 
 -- name: chained_task
-SELECT r.*, run_id, name, type, input, max_attempts, attempt, holder
+SELECT r.*, run_id, name, type, input, max_attempts, attempt, holder, outlast.stop_of(run_id) AS stop_above
 FROM outlast.tasks JOIN outlast.runs r ON r.id = run_id
 WHERE run_id = %(run_id)s AND holder = %(holder)s
 
@@ -152,7 +157,7 @@ RETURNING name
 UPDATE outlast.tasks SET max_attempts = max_attempts + 1 WHERE run_id = %(run_id)s AND name = %(name)s
 
 -- name: held_task
-SELECT name FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s
+SELECT outlast.stop_of(run_id) AS stop FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s
 
 -- name: hold_task
 -- Holds off whatever would take it away.
@@ -195,3 +200,13 @@ SELECT outlast.audit(%(entry)s)
 
 -- name: call_hook
 SELECT outlast.call_hook(%(function)s, %(argument)s)
+
+-- name: drop_tasks
+DELETE FROM outlast.tasks WHERE run_id = %(run_id)s
+
+-- name: take_cut_off
+UPDATE outlast.runs SET cut_off = cut_off - %(name)s::text
+WHERE id = %(run_id)s AND (cut_off->>%(name)s::text)::int = %(attempt)s RETURNING id
+
+-- name: offer_blob
+INSERT INTO outlast.prefixes (place, sweep_at) VALUES (%(place)s, outlast.now() + interval '20 minutes') ON CONFLICT DO NOTHING

@@ -46,6 +46,7 @@ class Run(_Table):
     stalled_at: datetime | None
     request_key: bytes | None
     request_digest: bytes | None
+    superseded: bool
 
     @classmethod
     def of(cls, row: Row) -> Self:

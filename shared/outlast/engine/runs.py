@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from pydantic_core import to_json
+
 from outlast.engine import previews
 from outlast.engine.change import LockedChange, NoSuchRun
 from outlast.engine.core import Engine
@@ -14,6 +16,12 @@ from outlast.engine.rows import Run
 from outlast.engine.sql import SQL
 from outlast.engine.workflow import FORMAT_VERSION, Json
 from outlast.logs import log_error
+
+MAX_POSTED, MAX_POSTED_BYTES = 1000, 8 * 1024 * 1024  # of one type, to one run
+
+
+class TooManyPosted(Exception):
+    pass
 
 
 class ThreadMovedOn(Exception):
@@ -32,6 +40,8 @@ class NewRun:
     purpose: str = "agent"
     source: str | None = None  # the run that its payload was copied from
     evidence: Sequence[str] = ()  # the runs that it is erased with
+    places: int = 1  # the runs that it will have open at once
+    starts: int = 1  # and in all
 
 
 def new_id(prefix: str) -> str:
@@ -49,7 +59,7 @@ def start(
     """Starts with the same `request_key` give the same run. `admit` sees a new run inserted, and may raise."""
     run_id = new_id("run")
     key = engine.codec.keyring.create(run_id)
-    payload = engine.codec.encode(run_id, new.payload)
+    payload, keep = engine.offer(run_id, new.payload)
 
     def insert_and_admit(session: Session) -> None:
         if insert(session, run_id, new, key, request_key, request_digest):
@@ -58,6 +68,7 @@ def start(
     def begin(locked: LockedChange) -> Run:
         if locked.run.sequence == 0:
             locked.append("run_started", new.data, payload)
+            locked.call(keep)
         return locked.run
 
     try:
@@ -123,14 +134,18 @@ def newest(
 
 def post(engine: Engine, run_id: str, type: str, id: str, data: Json, payload: Json) -> bool:
     """Give the run an event, once for each id. False if the run would end before deciding on it."""
-    encoded = engine.codec.encode(run_id, payload)
+    (encoded, keep), size = engine.offer(run_id, payload), len(to_json(payload))
 
     def append(locked: LockedChange) -> bool:
-        if locked.session.one(SQL["find_posted"], run_id=run_id, type=type, id=id):
+        [posted] = locked.session.all(SQL["find_posted"], run_id=run_id, type=type, id=id)
+        if posted["is_known"]:
             return True
         if locked.is_ending():
             return False
-        locked.append(type, {"id": id, **data}, encoded)
+        if posted["count"] >= MAX_POSTED or posted["bytes"] + size > MAX_POSTED_BYTES:
+            raise TooManyPosted
+        locked.append(type, {"id": id, "bytes": size, **data}, encoded)
+        locked.call(keep)
         return True
 
     return engine.change(run_id, append)

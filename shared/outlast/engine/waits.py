@@ -46,7 +46,7 @@ def oldest_open(
 
 def answer(engine: Engine, wait: Wait, data: Json, payload: Json, if_it_wins: Iterable[Hook] = ()) -> Wait:
     """Offer an answer, and return the wait as it was closed, by this answer or by something else."""
-    encoded = engine.codec.encode(wait.run_id, payload)
+    encoded, keep = engine.offer(wait.run_id, payload)
 
     def offer(locked: LockedChange) -> Wait:
         current = Wait(**locked.session.all(SQL["find_wait"], run_id=wait.run_id, signal=wait.signal)[0])
@@ -56,7 +56,7 @@ def answer(engine: Engine, wait: Wait, data: Json, payload: Json, if_it_wins: It
             locked.close_wait(wait.signal, "wait_expired", {})
             return replace(current, closed_as="wait_expired")
         locked.close_wait(wait.signal, "wait_answered", data, encoded)
-        locked.call(if_it_wins)
+        locked.call([*if_it_wins, *keep])
         return replace(current, closed_as="wait_answered", answer=encoded)
 
     return engine.change(wait.run_id, offer)

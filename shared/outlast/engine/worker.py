@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 
 import psycopg
 
-from outlast.engine.change import Change, NoSuchRun, Refused
+from outlast.engine.change import Change, LockedChange, NoSuchRun, Refused
 from outlast.engine.core import Engine
 from outlast.engine.database import Row
 from outlast.engine.keyring import Erased
@@ -34,6 +34,7 @@ class Claim:
     run: Run
     task: Task
     events: Sequence[StoredEvent] = ()  # those that committed with the claim
+    stop: str | None = None  # `cancelled`, `interrupted` or `paused`: one that is in force above the run
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Outcome:
     data: Json
     payload: Json | None = None
     hooks: list[Hook] = field(default_factory=list)
+    lasting: bool = False  # it has happened, so it is recorded even if the run has ended meanwhile
 
 
 class Activities(Protocol):
@@ -95,6 +97,10 @@ class Worker:
 
     def _perform(self, claim: Claim, revoked: Future[None], seconds_left: Callable[[], float]) -> Claim | None:
         task = claim.task
+        if claim.stop == "cancelled":  # the mail that says so has yet to come
+            with suppress(NoSuchRun):
+                self.engine.change(task.run_id, lambda locked: locked.cancel("parent"))
+            return None
         if task.attempt > task.max_attempts:
             outcomes: Sequence[Outcome] = [Outcome("task_abandoned", {"task": task.type, **task.input})]
         else:
@@ -104,12 +110,22 @@ class Worker:
                 self.engine.database.all(SQL["spare_attempt"], run_id=task.run_id, name=task.name)
                 return None
         if revoked.done():
-            return self._with_retries(task, lambda: self._keep_what_lasts(outcomes))
+            return self._with_retries(task, lambda: self._keep_what_lasts(task, outcomes))
         return self._with_retries(task, lambda: self._record(claim, outcomes, seconds_left()))
 
-    def _keep_what_lasts(self, outcomes: Sequence[Outcome]) -> None:
+    def _keep_what_lasts(self, task: Task, outcomes: Sequence[Outcome]) -> None:
         for hook in (hook for outcome in outcomes for hook in outcome.hooks if hook.lasting):
             self.engine.database.all(SQL["call_hook"], function=hook.function, argument=to_json(hook.argument))
+        late = [(o, self.engine.codec.encode(task.run_id, o.payload)) for o in outcomes if o.lasting]
+
+        def append(locked: LockedChange) -> None:
+            if locked.session.one(SQL["take_cut_off"], run_id=task.run_id, name=task.name, attempt=task.attempt):
+                for outcome, payload in late:
+                    locked.append(outcome.type, outcome.data | {"late": True}, payload)
+
+        if late:
+            with suppress(NoSuchRun):
+                self.engine.change(task.run_id, append)
 
     def _record(self, claim: Claim, outcomes: Sequence[Outcome], seconds_left: float) -> Claim | None:
         engine, task = self.engine, claim.task
@@ -144,7 +160,7 @@ class Worker:
             return None
         except (Refused, NoSuchRun):
             logger.info("the task is no longer ours", extra={"run_id": task.run_id, "task": task.name})
-            self._keep_what_lasts(outcomes)
+            self._keep_what_lasts(task, outcomes)
             # Or this very commit went through unacknowledged, and claimed the next task for us.
             row = engine.database.one(SQL["chained_task"], run_id=task.run_id, holder=task.holder)
             return _as_claim(row) if row else None
@@ -169,12 +185,12 @@ class Worker:
 
 
 def _as_claim(row: Row) -> Claim:
-    return Claim(Run.of(row), Task.of(row))
+    return Claim(Run.of(row), Task.of(row), stop=row["stop_above"])
 
 
 def _claimed_by(change: Change) -> Claim | None:
     for task in change.tasks:
         if task.holder:
             claimed = Task(change.run.id, task.name, task.type, task.input, task.max_attempts, 1, task.holder)
-            return Claim(change.run, claimed, change.events)
+            return Claim(change.run, claimed, change.events, change.stop_above)
     return None

@@ -12,7 +12,7 @@ from outlast.bridge.errors import describe
 from outlast.bridge.mcp_errors import failure_behind
 from outlast.bridge.messages import json_size
 from outlast.bridge.tool_step import Awaits, Denied, NotBegun, ToolResult, run_tool_step
-from outlast.engine.lease import is_held
+from outlast.engine.lease import may_go_on
 from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.logs import log_error
@@ -27,6 +27,7 @@ from outlast.loop.round import CallRecord
 from outlast.loop.runner import Overran
 from outlast.loop.state import APPROVAL, RESULT, RETRY
 from outlast.loop.step import Step, counted, failure, with_traceback
+from outlast.loop.stops import interruption
 from outlast.loop.tools import MAX_RETRIES, declares, effect_of, is_unchanged, retries_of
 
 
@@ -57,9 +58,9 @@ class _Checks:
         )
         if isinstance(verdict, Deny):
             raise Denied(verdict.reason)
-        # Opening the agent may have taken a while, and the run may have been cancelled meanwhile.
-        if effect_of(tool) != "read_only" and not is_held(self.step.engine.database, self.step.claim.task):
-            raise Denied("The run has ended, or another worker has this call.")
+        # Opening the agent may have taken a while, and the run may have been stopped meanwhile.
+        if effect_of(tool) != "read_only" and not may_go_on(self.step.engine.database, self.step.claim.task):
+            raise Denied("Not run: the run was stopped first, or another worker has this call.")
         return verdict == "ask"
 
     async def _policy(self, tool: ToolDefinition, arguments: Json) -> Verdict:
@@ -77,8 +78,9 @@ def make_call(step: Step) -> list[Outcome]:
     assert round
     assert carry is not None
     call, interruptible = round.calls[position], step.state.calls[position].interruptible
-    if step.state.interrupted and step.state.calls[position].put_off:
-        return [Outcome("tool_postponed", {"position": position})]
+    answer = step.offered.answer or call.answer  # it has no body to run, and what was done elsewhere must be recorded
+    if not answer and (step.claim.stop or step.state.interrupted):
+        return [*interruption(step.claim), Outcome("tool_postponed", {"position": position})]
     key = hashlib.sha256(f"{round.begun_in or step.info.run_id}:{round.step}:{position}".encode()).hexdigest()[:32]
     approval = ToolApproved(override_args=call.decision.get("arguments")) if call.decision else None
     checks = _Checks(step, call, round.step)
@@ -86,7 +88,6 @@ def make_call(step: Step) -> list[Outcome]:
     async def run() -> ToolResult | Awaits:
         CURRENT_CALL.set(CallInfo(**vars(step.info), key=key, step=round.step, **step.offered.call_info))
         history = step.warm.load(transcript.messages)
-        answer = step.offered.answer or call.answer
         return await run_tool_step(step.opening, history, carry, call.id, checks, approval, answer)
 
     def error_result(text: str, raised: Exception | None = None) -> ToolResult:
@@ -100,6 +101,8 @@ def make_call(step: Step) -> list[Outcome]:
         assert failed.__cause__
         return [_not_begun(step, failed.__cause__)]
     except Overran:
+        if interruptible and step.revoked.done():
+            return [Outcome("call_interrupted", {"position": position})]
         result = error_result(f"The call passed `tool_timeout` ({harness.tool_timeout:g} s). Its outcome is unknown.")
     except Exception as error:
         result = error_result(describe(error), error)
@@ -118,7 +121,9 @@ def make_call(step: Step) -> list[Outcome]:
         data["usage"] = usage
     kept = {"kept": step.pending.kept} if step.pending.kept else {}
     payload = {"parts": parts, "effects": result.effects.dump()} | kept
-    completed = Outcome("tool_completed", data, payload | ({"output": result.output} if result.output else {}))
+    completed = Outcome(
+        "tool_completed", data, payload | ({"output": result.output} if result.output else {}), lasting=True
+    )
     return [with_traceback(completed, result.raised) if result.raised else completed]
 
 
@@ -146,9 +151,11 @@ def _postponed(step: Step, error: BaseException, counted_as: str, wait: Json) ->
 
 
 def result_data(step: Step, call: CallRecord, parts: list[Json]) -> Json:
+    is_the_callers = any(tool["name"] == call.tool for tool in step.task.client_tools or ())
     return {
         "position": step.position,
-        "tool": call.tool if call.fingerprint else None,  # a name that the model made up is its text
+        # A name that the model made up, or that the caller gave, is text.
+        **({"names_its_tool": True} if is_the_callers else {"tool": call.tool if call.fingerprint else None}),
         "outcome": parts[0]["outcome"],
         "bytes": json_size(parts),
         "digest": step.digest([part.get("content") for part in parts]),

@@ -86,9 +86,8 @@ def _begin(state: State, event: Event) -> Transition:
         return next_turn(state)
     calls = CALLS.validate_python(at["calls"])
     accepted = len([*takewhile(lambda call: call.status == "finished", calls)])
-    return _advance(
-        replace(state, **at | {"calls": calls, "accepted": accepted, "steers": state.steers + at["steers"]})
-    )
+    at = at | {"calls": calls, "accepted": accepted, "steers": state.steers + at["steers"], "recent": (*at["recent"],)}
+    return _advance(replace(state, **at))
 
 
 def _request_sent(state: State, event: Event) -> Transition:
@@ -139,9 +138,8 @@ def _turn_postponed(state: State, event: Event) -> Transition:
 
 
 def _fail(state: State, event: Event) -> Transition:
-    return state.noting(LoopFacts(blocked=True) if event.data.get("blocked") else {}), [
-        End("failed", "failed", event.sequence)
-    ]
+    noted = {name: True for name in ("blocked", "may_be_blocked") if event.data.get(name)}
+    return state.noting(noted), [End("failed", "failed", event.sequence)]
 
 
 # Rounds
@@ -191,6 +189,7 @@ def _tool_postponed(state: State, event: Event) -> Transition:
 def _interrupt_requested(state: State, event: Event) -> Transition:
     """A call that was put off may be running by now. If not, it is tried at once, and sees the interrupt."""
     put_off = [call.put_off for call in state.calls if call.put_off and call.status == "running"]
+    state = state.noting(LoopFacts(paused=True)) if "paused" in event.data else state
     return replace(state, interrupted=True), [Hasten(name, "tool") for name in put_off]
 
 

@@ -92,6 +92,9 @@ class JudgedCall:
     verdict: Verdict  # the policy's
     sent: object = None  # in a turn: its arguments, as the model sent them
     nested: bool = False  # it is made inside another tool
+    by_provider: bool = (
+        False  # it stands for any call of a tool that the provider runs, which is offered only if allowed
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

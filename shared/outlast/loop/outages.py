@@ -3,6 +3,8 @@
 import math
 import random
 
+from pydantic_ai.exceptions import ModelInvalidResponseError
+
 from outlast.bridge.errors import refuses_any_request, retry_after
 from outlast.engine import history
 from outlast.engine.workflow import Json
@@ -34,9 +36,12 @@ def backoff(earlier: int) -> float:
 
 
 def stops_all_work(step: Step, error: BaseException) -> Json:
-    """What the failure's event says if it cost nothing, and no other input would have fared better."""
-    holds = step.pending.cost_nothing and (retry_after(error) is not None or refuses_any_request(error))
-    return {"blocked": True} if holds else {}
+    """What the failure's event says if another input would have fared no better."""
+    passes = retry_after(error) is not None
+    if step.pending.cost_nothing and (passes or refuses_any_request(error)):
+        return {"blocked": True}
+    is_garbled = isinstance(error, ModelInvalidResponseError)
+    return {"may_be_blocked": True} if passes or is_garbled or not step.pending.opened else {}
 
 
 def wait_out(step: Step, error: BaseException) -> Json | None:

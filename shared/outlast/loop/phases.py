@@ -21,6 +21,7 @@ from outlast.loop.limits import Bounds, Limits
 from outlast.loop.names import DEFAULT_MODEL
 from outlast.loop.retrying import Resumption
 from outlast.loop.step import Step, failure
+from outlast.loop.stops import interruption
 from outlast.loop.stored import LoopFacts, LoopTask
 from outlast.loop.turn import failed_turn, take_turn
 from outlast.loop.user_code import HookFailed, call, run_hook
@@ -34,6 +35,8 @@ def run_phases(step: Step) -> list[Outcome]:
         step = replace(step, interceptors=[*filter(None, (hooks.intercept(step) for hooks in step.hooks))])
         if step.is_turn and not (outcomes or step.state.prepared):
             outcomes = _prepare(step, inherited)
+        if step.is_turn:
+            outcomes = outcomes or interruption(step.claim)
     except Halt as halt:
         outcomes = [Outcome(halt.type, dict(halt.data))]
     except CorruptHistory as error:
@@ -68,7 +71,7 @@ def _resolve(step: Step) -> tuple[Step, list[Outcome] | None]:
         profile = theirs.profile.model_copy(update=resolved.profile | options_off_for(resolved.heirs))
         policies = (*resolved.policies, *theirs.policies)
         theirs = replace(theirs, agent=resolved.agent or theirs.agent, profile=profile, policies=policies)
-        step = replace(step, definition=theirs)
+        step = replace(step, definition=theirs, policies_above=resolved.policies)
         if resolved.end:
             return step, [resolved.end]
     models, route = step.harness.models, LoopFacts.of(step.facts).route or step.task.route or step.profile.route

@@ -1,6 +1,6 @@
 """The loop's own keywords of `harness.add`. Each feature declares more."""
 
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field
 
@@ -23,6 +23,7 @@ class ModelRecovery(Options):
 class LoopProfile(Bounds):
     allow_system: bool = False
     allow_history: bool = False
+    tool_recovery: Literal["never", "declared", "always"] = "never"
     allow_run_override: bool = False
     deferred_tools_supported: bool = True
     toolset_instructions: bool = True

@@ -7,6 +7,7 @@ from outlast.engine import history
 from outlast.engine.core import Engine
 from outlast.engine.rows import Run, StoredEvent
 from outlast.engine.workflow import Json
+from outlast.loop import passages
 from outlast.loop.feature import facts_for_a_retry
 from outlast.loop.limits import Limits
 from outlast.loop.manifest import SQL
@@ -29,7 +30,8 @@ class Resumption:
         """Of the event that the retry begins with."""
         state = self.state
         at = {name: getattr(state, name) for name in ("turns", "rounds", "free_rounds", "resets", "prepared")}
-        at |= {"steers": len(self.transcript.steers), "calls": CALLS.dump_python(state.calls, exclude_defaults=True)}
+        at |= {"steers": len(self.transcript.steers), "recent": [*state.recent]}
+        at |= {"calls": CALLS.dump_python(state.calls, exclude_defaults=True)}
         return {"limits": limits.stored(), "resumed": at, "retry_of": LoopFacts.of(state.facts).retry_of}
 
     def spent_bound(self, limits: Limits) -> str | None:
@@ -49,7 +51,7 @@ def resumption(engine: Engine, source: Run) -> Resumption:
         if event is remade:
             transcript.failed_usage.update(event.data["usage"])
         elif event.type not in _UNDONE:
-            transcript.apply(event, history.payload_of(engine, source.id, event))
+            transcript.apply(event, passages.payload_of(engine, source.id, event))
     transcript.carry = transcript.carry and {k: v for k, v in transcript.carry.items() if k not in _COUNTERS}
 
     calls: Sequence[Call] = ()

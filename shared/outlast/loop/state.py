@@ -104,3 +104,11 @@ def start_of(limits: Limits, facts: Json, labels: Iterable[str] = (), *, tenant_
 def labels_in(state: Json | None) -> list[str]:
     labels: list[str] = (state or {}).get("labels", [])
     return labels
+
+
+def under_budgets_above(limits: Limits, facts: Json) -> Limits:
+    """For a run that is made from a child, and so is no longer below what bound that child."""
+    for tokens, cost in LoopFacts.of(facts).budgets_above:
+        caps = {"budget_tokens": tokens, "budget_usd_micros": cost}
+        limits = limits.at_most({name: max(0, cap) for name, cap in caps.items() if cap is not None})
+    return limits

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -31,7 +31,7 @@ from outlast.logs import log_error, show_traceback
 from outlast.loop.context import RunInfo
 from outlast.loop.definition import Definition
 from outlast.loop.hooks import Adds, BuiltIn, JudgedCall, Offered, StepHooks, agreed
-from outlast.loop.policy import Deny, Rules, ToolCall, Verdict, strictest
+from outlast.loop.policy import Deny, Policy, Rules, ToolCall, Verdict, strictest
 from outlast.loop.profile import FeatureOptions, LoopProfile
 from outlast.loop.state import OUTAGE, State
 from outlast.loop.stored import LoopTask
@@ -84,6 +84,7 @@ class Step:
     warm: WarmMessages
     definition: Definition
     hooks: Sequence[StepHooks]
+    policies_above: Sequence[Policy] = ()  # those of its definition that are not its agent's own
     route: str | None = None
     model: Any = None  # in place of the agent's
     interceptors: Sequence[Interceptor] = ()
@@ -227,8 +228,10 @@ class Step:
             return Deny(f"This run is read-only, so `{name}` ({effect}) cannot be called.")
         return None
 
-    async def consult_policy(self, tool: ToolDefinition, arguments: Json, step: int, usage: Json) -> Verdict:
-        if not self.definition.policies:
+    async def consult_policy(
+        self, tool: ToolDefinition, arguments: Json, step: int, usage: Json, only: Sequence[Policy] | None = None
+    ) -> Verdict:
+        if not (policies := self.definition.policies if only is None else only):
             return "allow"
         call = ToolCall(
             tool=tool.name,
@@ -243,7 +246,7 @@ class Step:
         )
         answers = []
         try:
-            for policy in self.definition.policies:
+            for policy in policies:
                 answer = policy(call) if isinstance(policy, Rules) else await asyncio.to_thread(policy, call)
                 answers.append(await answer if inspect.isawaitable(answer) else answer)
         except Exception as error:
@@ -281,4 +284,6 @@ def failure(type: str, code: str, cause: BaseException | str, **data: object) ->
 
 def with_traceback(outcome: Outcome, error: BaseException) -> Outcome:
     show_traceback(text := traceback_of(error))
-    return Outcome(outcome.type, outcome.data | {"raised": True}, {**(outcome.payload or {}), "traceback": text})
+    return replace(
+        outcome, data=outcome.data | {"raised": True}, payload={**(outcome.payload or {}), "traceback": text}
+    )

@@ -59,8 +59,10 @@ class LoopFacts(View):
     route: Annotated[str | None, OWN, NOBODY] = None  # of its model; each heir has a rule of its own for choosing one
     budgets_above: Annotated[Sequence[list[int | None]], NOBODY] = ()
     kind_is_gone: Annotated[bool, OWN, NOBODY] = False
+    paused: Annotated[bool, OWN, NOBODY] = False  # it found its agent's mesh paused
     is_corrupt: Annotated[bool, OWN, NOBODY] = False
     blocked: Annotated[bool, OWN, NOBODY] = False  # it failed at no cost, as a run with any other input would have
+    may_be_blocked: Annotated[bool, OWN, NOBODY] = False  # or it may be this input that cannot be answered
     unstreamed: Annotated[bool, NOBODY] = False  # its server's streams do not say whether they are whole
     retry_of: Annotated[str | None, OWN, NOBODY] = None
     # What the runs that it retries have used: tokens by their own count, and tokens and cost by the ledger's.
@@ -75,6 +77,7 @@ class LoopTask(View):
     make_input: Annotated[bool, DRAW] = False  # by the `input_factory`
     history: Annotated[Sequence[Json], REPEAT] = ()  # a caller's
     earlier: Annotated[Sequence[Json], REPEAT] = ()  # another run's
+    passages: Annotated[Sequence[list[int]], NOBODY] = ()  # where those are stored, if not here
     earlier_at: Annotated[str | None, REPEAT] = None
     system: Annotated[str | None, FORK | REPEAT] = None
     metadata: Annotated[Json | None, FORK | REPEAT] = None

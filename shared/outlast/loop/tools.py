@@ -43,6 +43,15 @@ def runs_side_by_side(tool: ToolDefinition) -> bool:
     return (tool.kind == "external" or effect_of(tool) == "read_only") and not tool.sequential
 
 
+def is_safe_to_repeat(tool: ToolDefinition, recovery: str) -> bool:
+    declared = (
+        effect_of(tool) == "read_only"
+        or declares(tool, "idempotent")
+        or (tool.annotations and tool.annotations.idempotent)
+    )
+    return bool(recovery == "always" or declared) and not declares(tool, "at_most_once")
+
+
 def declares(tool: ToolDefinition | None, flag: str) -> bool:
     return bool(tool and tool.metadata and tool.metadata.get(flag))
 

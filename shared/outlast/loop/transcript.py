@@ -1,7 +1,8 @@
 """A run's conversation, folded from its history. Messages are opaque JSON here.
 
 Each turn stores an entry: "keep the first n messages, then append these". What history already
-holds is not stored again: a tool's result is a pointer, and unchanged instructions are left out.
+holds is not stored again: a tool's result, or a message that has only moved, is a pointer, and
+unchanged instructions are left out.
 """
 
 from collections import Counter, OrderedDict
@@ -9,11 +10,14 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 
+from pydantic_core import to_json
+
 from outlast.engine import history, runs
 from outlast.engine.core import Engine
 from outlast.engine.keyring import Erased
 from outlast.engine.rows import Run, StoredEvent
 from outlast.engine.workflow import Json
+from outlast.loop import passages
 from outlast.loop.live import text_of
 from outlast.loop.round import CallRecord, Round, error_part
 from outlast.loop.stored import LoopTask
@@ -61,8 +65,12 @@ class Transcript:
             at = pointers.get(part.get("tool_call_id"))
             return at if at and recorded[at] == part else part
 
-        instructions, appended = self._instructions, []
+        instructions, appended = self._instructions, list[Json | int]()
+        later = {to_json(message): index for index, message in enumerate(self.so_far[keep:], keep)}
         for message in messages:
+            if later and (index := later.get(to_json(message))) is not None:
+                appended.append(index)
+                continue
             if message["kind"] == "request":
                 message = message | {"parts": [stored(part) for part in message["parts"]]}
                 if message["instructions"] == instructions:
@@ -98,7 +106,7 @@ class Transcript:
     def snapshot(self) -> Json:
         """For a retry to go on from."""
         round = self.round and asdict(replace(self.round, recorded_parts={})) | {"at": self.round.at.isoformat()}
-        task = self.task | LoopTask(earlier_at=self.replied_at.isoformat() if self.replied_at else None)
+        task = self.task | LoopTask(passages=(), earlier_at=self.replied_at.isoformat() if self.replied_at else None)
         resumed = {name: getattr(self, name) for name in _RESUMED} | {"round": round}
         return {"task": task, "kept": self.kept, "resumed": resumed}
 
@@ -171,7 +179,9 @@ class Transcript:
         elif self.round:
             self.round.apply(event, payload)
 
-    def _expand(self, message: Json) -> Json:
+    def _expand(self, message: Json | int) -> Json:
+        if isinstance(message, int):
+            return self.messages[message]
         if message["kind"] != "request":
             return message
         recorded = self.round.recorded_parts if self.round else {}
@@ -192,7 +202,7 @@ def before_turn(engine: Engine, run: Run, turn: int) -> list[Json]:
     """The messages as they stood when the run made that model call, counting from 0."""
     transcript, turns = Transcript(), 0
     for event in history.read_verified(engine, run, transcript.position, ()):
-        transcript.apply(event, history.payload_of(engine, run.id, event))
+        transcript.apply(event, passages.payload_of(engine, run.id, event))
         if event.type == "turn_completed" and "reply_at" in event.data:
             if turns == turn:
                 return transcript.messages[: event.data["reply_at"]]
@@ -225,7 +235,7 @@ class Transcripts:
         if transcript is None or transcript.position.sequence > run.sequence:
             transcript = Transcript()
         for event in history.read_verified(self._engine, run, transcript.position, latest):
-            transcript.apply(event, history.payload_of(self._engine, run.id, event))
+            transcript.apply(event, passages.payload_of(self._engine, run.id, event))
         transcript.position = history.Position(run.sequence, run.digest)
         self._warm[run.id] = transcript
         if len(self._warm) > WARM_RUNS:

@@ -28,11 +28,12 @@ from outlast.loop.hooks import JudgedCall
 from outlast.loop.live import LiveText
 from outlast.loop.outages import has_timed_out, seconds_left, stops_all_work, wait_out
 from outlast.loop.policy import UNDECIDED, Deny, Verdict
+from outlast.loop.provider_tools import may_offer
 from outlast.loop.runner import Overran
 from outlast.loop.state import APPROVAL, PLACEHOLDER_BYTES
 from outlast.loop.step import Step, counted, failure, uncounted
 from outlast.loop.stored import LoopFacts
-from outlast.loop.tools import declares, fingerprint, runs_side_by_side
+from outlast.loop.tools import declares, fingerprint, is_safe_to_repeat, runs_side_by_side
 from outlast.text import first_bytes
 
 MAX_RETRY_AFTER_SECONDS = 24 * 3600
@@ -53,6 +54,7 @@ def take_turn(step: Step) -> list[Outcome]:
         failed_usage=uncounted(transcript.failed_usage),
         continuation=recovery.continuation_prompt if recovery else None,
         cannot_answer=lambda: step.only_tool is not None,
+        may_repeat=partial(is_safe_to_repeat, recovery=how) if (how := step.profile.tool_recovery) != "never" else None,
         doubts_streams=not LoopFacts.of(step.facts).unstreamed,
     )
 
@@ -83,6 +85,8 @@ def take_turn(step: Step) -> list[Outcome]:
             )
         return outcomes
     outcomes = _outcomes(step, turn, verdicts, counted(model_step.spent), model_step.gate.request_bytes)
+    if withheld := model_step.gate.withheld:
+        outcomes[0].data["withheld"] = withheld
     if mends := model_step.gate.mender.mends:
         outcomes.insert(1, Outcome("history_repaired", {"repairs": sorted(mends)}))
     return outcomes
@@ -113,6 +117,7 @@ def _gate(step: Step, live: LiveText | None) -> RequestGate:
     streams = streams and can_stream(step.model or step.definition.agent.model)
     return (partial(StreamingGate, on_text=live.add if live else lambda _: None) if streams else RequestGate)(
         warm=step.warm,
+        may_offer=partial(may_offer, step),
         temperature=step.harness.temperature,
         seed=step.info.draw,
         max_output_tokens=limits.max_output_tokens,
@@ -159,7 +164,7 @@ def failed_turn(step: Step, error: Exception, spent: RunUsage, too_slow: str | N
         code = f"invalid_{error.field}"
     else:
         code = "model_error" if isinstance(error, AgentRunError | ExceptionGroup) else "agent_error"
-    return failure("turn_failed", code, error, **data, **({} if overran else stops_all_work(step, error)))
+    return failure("turn_failed", code, error, **data, **stops_all_work(step, error))
 
 
 def _outcomes(step: Step, turn: Turn, verdicts: list[Verdict], usage: Json, request_bytes: int) -> list[Outcome]:

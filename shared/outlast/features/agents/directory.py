@@ -16,11 +16,16 @@ from outlast.engine.rows import Run
 from outlast.engine.waking import Wake
 from outlast.engine.workflow import FORMAT_VERSION, Json
 from outlast.features.agents.state import AGENT, STATE, State
+from outlast.wire import Key
 
 T = TypeVar("T")
 
 SQL = load_queries("outlast.features.agents")
 WOKEN_AT_ONCE = 500  # the sweeper wakes the rest
+
+
+class MeshPaused(Exception):
+    """By someone above the key that would resume its agent."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +120,15 @@ def unpark(engine: Engine, by: str, *, tenant: str | None = None, kinds: list[st
     """Let those that a budget has parked try again."""
     rows = engine.database.all(SQL["unpark"], tenant=tenant, kinds=kinds, by=by, version=FORMAT_VERSION)
     engine.waker.wake(Wake(**row) for row in rows[:WOKEN_AT_ONCE])
+
+
+def lift_pauses(session: Session, agent_id: str, key: Key) -> None:
+    """Those of its mesh, for this agent alone. A tenant's operator may lift only that tenant's own."""
+    pauses = session.all(SQL["pauses"], run_id=agent_id)
+    if key.tenant and not all(key.role == "operator" and pause["by_tenant"] for pause in pauses):
+        raise MeshPaused
+    if pauses:
+        session.all(SQL["resume_past"], run_id=agent_id, number=max(pause["number"] for pause in pauses))
 
 
 def state_of(locked: LockedChange) -> State:

@@ -22,6 +22,7 @@ from outlast.loop.stored import LoopFacts, facts_in
 
 EPISODE_ATTEMPTS = 3
 SHORTEST_PARK_SECONDS, LONGEST_PARK_SECONDS = 60, 1800
+LONGEST_SUSPICION_SECONDS = 24 * 3600
 
 Transition: TypeAlias = tuple[State, list[Command]]
 
@@ -75,7 +76,7 @@ def _start_next_op(state: State) -> Transition:
         op = Op(name, wake[1])
         state = replace(state, followup_at=None) if op.cause == "followup" else replace(state, tick_at=None)
     elif state.held:
-        op = Op(name, "message", state.held[0].id, state.held[0].asker)
+        op = Op(name, "message", state.held[0].id, state.held[0].asker, interrupted=state.held[0].interrupted)
         state = replace(state if op.asker else replace(state, chain=0, chain_tokens=0), held=state.held[1:])
     else:
         return state, []
@@ -89,7 +90,8 @@ def _start_next_op(state: State) -> Transition:
     if op.cause == "followup":
         facts |= FollowupFacts(chain=state.chain, chain_tokens=state.chain_tokens)
     labels = (*state.labels, *(state.workspace or {}).get("labels", ()))
-    return state, [StartChild(name, LOOP, start_of(Limits(), facts, labels, tenant_declared=state.tenant_declared))]
+    child = StartChild(name, LOOP, start_of(Limits(), facts, labels, tenant_declared=state.tenant_declared))
+    return state, [child, *([Hook("interrupt_op", {"op": name})] if op.interrupted else [])]
 
 
 def _set_timer(state: State) -> Transition:
@@ -115,11 +117,21 @@ def _message_received(state: State, data: Json) -> Transition:
     message, held = Held(data["id"], data["urgency"] == "interrupt", data.get("asker")), list(state.held)
     held.insert(sum(each.goes_first for each in held) if message.goes_first else len(held), message)
     state = replace(state, held=tuple(held), active_at=state.now)
-    return _interrupt(state) if message.goes_first else (state, [])
+    if not message.goes_first:
+        return state, []
+    held = [replace(each, interrupted=True) if each.put_back else each for each in state.held]
+    op, parked_until = state.op and replace(state.op, interrupted=True), state.parked_until and state.now
+    return _interrupt(replace(state, held=tuple(held), op=op, parked_until=parked_until), {})
 
 
-def _interrupt(state: State) -> Transition:
-    return replace(state, unfinished=None), [Send(f":{state.op.name}", "interrupt_requested", {})] if state.op else []
+def _interrupt(state: State, why: Json) -> Transition:
+    if not state.op:
+        return replace(state, unfinished=None), []
+    return state, [Hook("interrupt_op", {"op": state.op.name}), Send(f":{state.op.name}", "interrupt_requested", why)]
+
+
+def _resumed(state: State, data: Json) -> Transition:
+    return _unparked(replace(state, paused=False), data)
 
 
 def _unparked(state: State, data: Json) -> Transition:
@@ -175,9 +187,14 @@ def _op_ended(state: State, op: Op, report: Json, spent: int) -> Transition:
     if LoopFacts.of(facts).kind_is_gone:  # the sweeper gives it a timing again if a deploy brings its kind back
         state = replace(state, profile_timing=None)
     state, has_begun = _parked_by(state, op, report), report.get("turns") or report.get("rounds")
-    if state.parked_until and not (has_begun or (op.resumes is not None and report.get("prepared"))):
+    # Nobody may have told the agent yet.
+    found_paused = LoopFacts.of(facts).paused and report["stop"] == "interrupted"
+    state = replace(state, paused=state.paused or (found_paused and not op.unparked))
+    if (state.parked_until or (found_paused and not op.interrupted)) and not (
+        has_begun or (op.resumes is not None and report.get("prepared"))
+    ):
         return _put_back(_noting_failure(state, op, status), op), []
-    goes_on = state.parked_until and op.cause != "tick" and "transcript" not in op.cleared
+    goes_on = state.parked_until and op.cause != "tick" and not (op.interrupted or "transcript" in op.cleared)
     # A steer that no request carried is still held, and runs as a message.
     steers = AgentFacts.of(facts).steer_ids
     read = [op.message, *steers[: len(steers) - report.get("steers", 0)]]
@@ -188,6 +205,7 @@ def _op_ended(state: State, op: Op, report: Json, spent: int) -> Transition:
     state = _retimed(state) if op.cause == "tick" else state
     state, commands = _take_workspace(state, op, WorkspaceFacts.of(facts))
     commands.append(Hook("finish_messages", {"op": op.name, "ids": [id for id in read if id]}))
+    commands.append(Hook("finish_controls", {"op": op.name}))
     if op.cause == "followup":
         state = replace(state, kept=_without(state.kept, "booking"))
     silent, labels = status == "completed" and DeliveryFacts.of(facts).silent, report.get("labels", [])
@@ -216,7 +234,11 @@ def _parked_by(state: State, op: Op, report: Json) -> State:
     could_not_begin = report["status"] == "failed" and op.cause != "tick" and not report.get("prepared")
     if report["stop"] == "budget_exceeded" and (until := SpendFacts.of(facts).parked_until):
         return replace(state, parked_until=state.now if op.unparked else until, parked_for="budget", parked_at=since)
-    if op.cause != "tick" and (LoopFacts.of(facts).blocked or could_not_begin):
+    # One such failure may be its message's. A second in a row is likelier not, until that has gone on for a day.
+    suspect = LoopFacts.of(facts).may_be_blocked
+    is_likely = suspect and state.suspects_a_block and state.now - since < LONGEST_SUSPICION_SECONDS
+    state = replace(state, suspects_a_block=suspect)
+    if op.cause != "tick" and (LoopFacts.of(facts).blocked or could_not_begin or is_likely):
         pause = min(max(state.now - since, SHORTEST_PARK_SECONDS), LONGEST_PARK_SECONDS)
         return replace(state, parked_until=state.now + pause, parked_for=OUTAGE, parked_at=since)
     return replace(state, parked_at=None)
@@ -230,9 +252,10 @@ def _put_back(state: State, op: Op) -> State:
     """Nothing that it did counts, so it can run again."""
     if op.resumes is not None:
         again = Op("", op.cause, op.message, op.asker, resumes=op.resumes)
-        return replace(state, op=None, unfinished=None if "transcript" in op.cleared else again)
+        return replace(state, op=None, unfinished=None if op.interrupted or "transcript" in op.cleared else again)
     if op.message:
-        return replace(state, op=None, held=(Held(op.message, goes_first=True, asker=op.asker), *state.held))
+        message = Held(op.message, goes_first=True, asker=op.asker, put_back=True, interrupted=op.interrupted)
+        return replace(state, op=None, held=(message, *state.held))
     if op.cause == "followup" and "booking" in state.kept:
         return replace(state, op=None, followup_at=state.now, chain=state.chain - 1)
     return _retimed(replace(state, op=None))
@@ -322,10 +345,10 @@ _TRANSITIONS: dict[str, Callable[[State, Json], Transition]] = {
     "message_received": _message_received,
     "message_refused": lambda state, data: (_failing(state, "inbox_full", message_id=data["id"]), []),
     "paused": lambda state, data: (replace(state, paused=True), []),
-    "halted": lambda state, data: _interrupt(replace(state, paused=True)),
+    "halted": lambda state, data: _interrupt(replace(state, paused=True), {"paused": True}),
     "unparked": _unparked,
     "retry_requested": _retry_requested,
-    "resumed": lambda state, data: (replace(state, paused=False, parked_until=state.parked_until and state.now), []),
+    "resumed": _resumed,
     "memory_reset": lambda state, data: (_cleared(state, "memory"), [Hook("reset_memory", {})]),
     # A booking is part of the conversation, and would bring its text back.
     "transcript_cleared": lambda state, data: (

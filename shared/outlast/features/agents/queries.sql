@@ -51,3 +51,9 @@ SELECT stale.* FROM unnest(%(kinds)s::text[], %(timings)s::text[]) AS deployed (
 
 -- name: unpark
 SELECT * FROM outlast.unpark(%(tenant)s, %(kinds)s, %(by)s, %(version)s::smallint)
+
+-- name: pauses
+SELECT p.* FROM outlast.agents a, outlast.pauses_of(a) p WHERE run_id = %(run_id)s
+
+-- name: resume_past
+UPDATE outlast.agents SET resumed_past = %(number)s WHERE run_id = %(run_id)s

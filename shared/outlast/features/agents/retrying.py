@@ -26,6 +26,7 @@ class OpsApi(ApiHooks):
                 return following
             if state.op or state.paused or state.kept.get("transcript") != name:
                 advice = "If it is parked or paused, `resume` it. Otherwise send it a message."
+                advice = "Start another tick." if state.is_schedule else advice
                 raise Problem(
                     409, "thread_taken", f"The agent is {state.status}, and cannot go on from this op. {advice}"
                 )

@@ -19,7 +19,7 @@ from outlast.engine.runs import new_id
 from outlast.engine.workflow import Json
 from outlast.features.agents import AgentOptions
 from outlast.features.agents import views as agent_views
-from outlast.features.agents.directory import SQL, Address, Agent
+from outlast.features.agents.directory import SQL, Address, Agent, MeshPaused
 from outlast.features.agents.inbox import Inbox, InboxFull
 from outlast.features.agents.options import Heartbeat
 from outlast.features.agents.schedules import timing_of
@@ -71,6 +71,11 @@ class SendControl(Body):
         return self
 
 
+@app.exception_handler(MeshPaused)  # type: ignore[untyped-decorator]
+def _as_problem(error: MeshPaused) -> Reply:
+    return Problem(403, "tenant_key", "An operator has paused the mesh, and this key cannot undo that.").response()
+
+
 @app.endpoint("POST /v1/agents/<kind>/<name>/messages", "caller", wire.Receipt, status=202)
 def send_message(kind: str, name: str, message: SendMessage) -> Reply:
     """Send an agent a message; the first makes the agent"""
@@ -99,7 +104,7 @@ def send_control(kind: str, name: str, control: SendControl) -> Reply:
         _inbox(kind, name, control.tenant).control(control.action, control.id, None, timing=heartbeat)
     else:  # a misspelt name must not look like an agent that was paused, and a kind that is gone must not matter
         tenant = agent_at(kind, name, control.tenant).run.tenant
-        inbox = Inbox(request.engine, Address(tenant, kind, name), request.key.id, None, False, lambda session: None)
+        inbox = Inbox(request.engine, Address(tenant, kind, name), request.key, None, False, lambda session: None)
         inbox.control(control.action, control.id, control.reason)
     return reply(agent_views.whole(agent_at(kind, name, control.tenant)))
 
@@ -153,9 +158,7 @@ def list_agent_messages(
 ) -> Reply:
     """Read the conversation that an agent's next op will start from"""
     found, profile = agent_views.transcript_holding(agent_at(kind, name, tenant), "transcript"), kind_named(kind)
-    messages = (
-        window_of(*found, profile.options(AgentOptions).window, profile.limits.max_request_bytes) if found else []
-    )
+    messages = window_of(*found, profile.options(AgentOptions).window, profile.limits) if found else []
     return reply(views.message_page(messages, cursor, limit, last))
 
 
@@ -190,7 +193,7 @@ def _inbox(kind: str, name: str, named_tenant: str | None) -> Inbox:
     tenant, key = request.tenant(named_tenant), request.key
     timing = timing_of(kind_for(kind, tenant))
     return Inbox(
-        request.engine, Address(tenant, kind, name), key.id, timing, tenant != key.tenant, partial(admit, tenant, 1)
+        request.engine, Address(tenant, kind, name), key, timing, tenant != key.tenant, partial(admit, tenant, 1)
     )
 
 

@@ -16,6 +16,8 @@ class Held(Extensible):
     id: str
     goes_first: bool = False
     asker: Json | None = None  # the run that waits for the reply, and its request
+    put_back: bool = False  # by an op that could not work
+    interrupted: bool = False  # since then, so its next op only puts it in the conversation
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class Op(Extensible):
     reads: tuple[str, ...] = ()  # itself and the ops that it starts from, which retention must spare
     cleared: tuple[str, ...] = ()  # the parts of `kept` that a control has cleared since it began
     resumes: Json | None = None  # as in its `OpStart`
-    unparked: bool = False  # a budget has changed since it began
+    interrupted: bool = False  # by a message
+    unparked: bool = False  # a budget has changed since it began, or the agent was resumed
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class State(Extensible):
     parked_at: float | None = None  # the first time in a row
     labels: tuple[str, ...] = ()  # of its conversation
     held: tuple[Held, ...] = ()
+    suspects_a_block: bool = False  # its last op failed in a way that may or may not be down to its message
     op: Op | None = None
     unfinished: Op | None = None  # the next op goes on with it
     ops: int = 0

@@ -1,10 +1,11 @@
 """A named agent's op, as a run: gather what it starts from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from outlast.bridge.requests import stop
+from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.features.agents import AgentFacts, AgentOptions, OpStart, directory
 from outlast.features.agents.directory import SQL, Agent
@@ -13,8 +14,9 @@ from outlast.features.agents.window import window_of
 from outlast.features.followups import WAKE, FollowupFacts, FollowupOptions, followup_limits, woken_by
 from outlast.harness import schedule_of
 from outlast.logs import log_error
+from outlast.loop import passages
 from outlast.loop.context import RunInfo
-from outlast.loop.hooks import Offered, Prepared, StepHooks
+from outlast.loop.hooks import Offered, Prepared, Recorded, StepHooks
 from outlast.loop.limits import Limits
 from outlast.loop.profile import limits_of
 from outlast.loop.reminders import RemindAfterTheInput
@@ -27,6 +29,8 @@ from outlast.loop.user_code import HookFailed, call, run_hook
 
 
 class RunAsOp(StepHooks):
+    window: passages.Stored | None = None
+
     def begin(self, step: Step) -> Prepared | None:
         if not (op := (facts := AgentFacts.of(step.facts)).op):
             return None
@@ -41,13 +45,17 @@ class RunAsOp(StepHooks):
         assert start.limits
         task.update(start.task)
         if (holder := facts.holder_of("transcript", agent.id)) and (found := step.worker.transcripts.find(holder)):
-            window = window_of(*found, step.options(AgentOptions).window, start.limits.max_request_bytes)
-            task.update(found[1].as_earlier(window))
+            window = window_of(*found, step.options(AgentOptions).window, start.limits)
+            self.window = passages.store(step.engine, step.claim.run, window, found[1].task)
+            task.update(found[1].as_earlier([]) | self.window.task)
         return replace(start, task=task)
 
     def offer(self, step: Step) -> Offered | None:
         is_first_turn = step.is_turn and not step.transcript.messages
         return Offered(capabilities=[RemindAfterTheInput()]) if is_first_turn and AgentFacts.of(step.facts).op else None
+
+    def record(self, step: Step, outcomes: Sequence[Outcome]) -> Recorded | None:
+        return Recorded(sql=[self.window.hook]) if self.window and outcomes[-1].type == "prepared" else None
 
 
 def _resumed(step: Step, source_id: str | None, limits: Json) -> Prepared:

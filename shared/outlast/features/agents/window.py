@@ -5,13 +5,14 @@ from pydantic_core import to_json
 from outlast.engine.rows import Run
 from outlast.engine.workflow import Json
 from outlast.features.reset import NOTES_CALL_ID
+from outlast.loop.limits import Limits
 from outlast.loop.transcript import Transcript
 
 OUTLINE_CHARS = 2000
 NOTICE = "[The rest of this exchange was too large to keep.]"
 
 
-def window_of(run: Run, transcript: Transcript, most: int, max_request_bytes: int) -> list[Json]:
+def window_of(run: Run, transcript: Transcript, most: int, limits: Limits) -> list[Json]:
     """Cut at a user's message, so calls and results stay together. It leaves half of a request for the op itself."""
     exchanges: list[list[Json]] = []
     for message in map(_without_notes, transcript.without_held_steers().to_go_on_from(run)):
@@ -22,7 +23,8 @@ def window_of(run: Run, transcript: Transcript, most: int, max_request_bytes: in
             exchanges[-1].append(message)
 
     window: list[Json] = []
-    whole = room = max_request_bytes // 2 or float("inf")
+    caps = (limits.max_request_bytes, limits.budget_tokens)  # a budget counts a token for each byte
+    whole = room = min(cap or float("inf") for cap in caps) / 2
     for exchange in reversed(exchanges):
         if len(exchange) > most or _size(exchange) > whole:  # it must not take all before it along
             exchange = _outline(exchange)

@@ -17,6 +17,7 @@ from outlast.features.memory import Memory, MemoryOptions, MemoryTask, entries, 
 from outlast.features.memory.store import Scope
 from outlast.harness import definition_of
 from outlast.loop.hooks import Prepared, Recorded, Resolved, StepHooks
+from outlast.loop.limits import Limits
 from outlast.loop.profile import limits_of
 from outlast.loop.step import Step
 from outlast.loop.stored import HELPER, LoopTask
@@ -42,13 +43,19 @@ class _Reply(BaseModel):
 
 def add_episode(worker: WorkerContext, claim: Claim) -> list[Outcome]:
     engine, definition = worker.engine, definition_of(worker.harness, claim.run.kind)
-    if not (options := definition and definition.options(EpisodeOptions).episodes):
+    if not (definition and (options := definition.options(EpisodeOptions).episodes)):
         return [Outcome("episode_added", {})]
     op, transcript = worker.transcripts.get(f"{claim.run.id}:{claim.task.input['op']}")
+    if not may_write_memory(Limits.model_validate(transcript.limits), definition.options(MemoryOptions)):
+        return [Outcome("episode_added", {})]  # its mandate has narrowed it
     output = history.result_of(engine, op).get("output")
     text = first_bytes(as_text(output or ""), options.max_text_bytes)
     scope = Scope(claim.run.tenant, MemoryTask.of(transcript.task).memory_scope or "")
     append = store.appending_episode(engine, claim.run.id, scope, op, text, options.max_episodes)
+    # Read only now: a later reset deletes the memory that it is to be appended to.
+    in_flight, read = directory.get(engine, claim.run.id).state.op, MemoryTask.of(transcript.task).memory_read
+    if (in_flight and "memory" in in_flight.cleared) or read not in (None, append.argument["memory_id"]):
+        return [Outcome("episode_added", {})]
     every = None if options.trigger == "schedule" else options.trigger
     return [Outcome("episode_added", {"every": every}, None, [append])]
 

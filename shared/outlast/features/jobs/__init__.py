@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from outlast.loop.feature import Feature
-from outlast.loop.stored import DELEGATE, NOBODY, RERUN, View
+from outlast.loop.stored import DELEGATE, FORK, NOBODY, RERUN, View
 
 ADOPTION = "adoption"  # the one thing that a job waits for a person about
 
@@ -15,7 +15,7 @@ class JobFacts(View):
     wave: Annotated[Mapping[str, str], NOBODY] = {}  # the statuses of the children that have not ended
     # A child's:
     planned_at: Annotated[int | None, NOBODY] = None  # the event of the job's that holds its task
-    effects: Annotated[Sequence[str] | None, DELEGATE | RERUN] = None  # the only ones that its calls may have
+    effects: Annotated[Sequence[str] | None, FORK | DELEGATE | RERUN] = None  # the only ones that its calls may have
     draw: Annotated[int | None, DELEGATE | RERUN] = None
     probe: Annotated[str | bool, DELEGATE] = False
 

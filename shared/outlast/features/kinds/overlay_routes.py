@@ -22,7 +22,7 @@ from outlast.features.kinds.versions import name_of
 from outlast.loop.hooks import Prepared
 from outlast.loop.limits import Count
 from outlast.loop.manifest import Kind
-from outlast.loop.stored import facts_in
+from outlast.loop.stored import LoopFacts, LoopTask, facts_in
 from outlast.wire import kinds as wire
 
 _AUDITED = ["profile_activated", "profile_rolled_back", "profile_move_refused"]
@@ -49,6 +49,15 @@ class OverlayApi(ApiHooks):
         added = Prepared(task=OverlayTask(overlay=overlay.parts), facts=OverlayFacts(profile_version=active.version))
         return {"limits": overlay.over(kind.limits), **skills}, added
 
+    def fork(self, source: Run, kind: Kind) -> Prepared | None:
+        """A model that the source's overlay chose is not the fork's, which has the overlay that is active now."""
+        task = request.services.transcripts.of(source).task
+        chosen = Overlay.read(OverlayTask.of(task).overlay or {}).model
+        is_the_overlays = (
+            chosen and chosen == LoopFacts.of(facts_in(source.state)).route and not LoopTask.of(task).route
+        )
+        return Prepared(task=LoopTask(route=None)) if is_the_overlays else None
+
     def summary(self, run: Run) -> Json:
         return {"profile_version": OverlayFacts.of(facts_in(run.state)).profile_version}
 
@@ -58,6 +67,15 @@ def _as_problem(error: Exception) -> Reply:
     if isinstance(error, Unreadable):
         return Problem(409, "policy_unreadable", str(error)).response()
     return Problem(422, "invalid_overlay", f"The overlay is refused: {error}.").response()
+
+
+def _audit_refusal(problem: Problem, kind: str) -> None:
+    if kind in manifest().kinds:
+        database, by = request.engine.database, request.key.id
+        active = name_of((database.one(SQL["read_kind"], kind=kind) or {}).get("active"))
+        audit.record(
+            database, by, "profile_move_refused", None, kind=kind, **{"from": active}, to=None, code=problem.code
+        )
 
 
 @app.endpoint("GET /v1/kinds", "reader", wire.KindPage)
@@ -122,7 +140,9 @@ def diff_versions(kind: str, before: Version = None, after: Version = None) -> R
     return reply(wire.OverlayDiff(before=before, after=after, changes=new.changes_from(old)))
 
 
-@app.endpoint("POST /v1/kinds/<kind>/profile/activate", "operator", wire.Profile, all_tenants=True)
+@app.endpoint(
+    "POST /v1/kinds/<kind>/profile/activate", "operator", wire.Profile, all_tenants=True, if_forbidden=_audit_refusal
+)
 def activate(kind: str, wanted: Activate) -> Reply:
     """Make a version the active one"""
     deployed_kind(kind)
@@ -131,7 +151,9 @@ def activate(kind: str, wanted: Activate) -> Reply:
     return _move(kind, row, wanted.version, "profile_activated", "stale_version" if stale else None)
 
 
-@app.endpoint("POST /v1/kinds/<kind>/profile/rollback", "operator", wire.Profile, all_tenants=True)
+@app.endpoint(
+    "POST /v1/kinds/<kind>/profile/rollback", "operator", wire.Profile, all_tenants=True, if_forbidden=_audit_refusal
+)
 def rollback(kind: str, wanted: RollBack) -> Reply:
     """Go back to what was active before"""
     deployed_kind(kind)

@@ -26,12 +26,12 @@ class MeshOptions(Options):
 
 
 class MeshFacts(View):
-    mesh: Annotated[str | None, DELEGATE | HELPER] = None
+    mesh: Annotated[str | None, FORK | DELEGATE | RERUN | HELPER] = None
     mandate: Annotated[Json | None, RERUN] = (
         None  # a delegate, a peer and a fork each get one that is narrowed for them
     )
     peers: Annotated[Mapping[str, Json], RERUN] = {}  # as they were deployed when it began
-    flow_rules: Annotated[Sequence[Json], DELEGATE | PEER | RERUN] = ()
+    flow_rules: Annotated[Sequence[Json], FORK | DELEGATE | PEER | RERUN] = ()
     released: Annotated[Sequence[str], NOBODY] = ()  # the rules that ask only once, and have
     brought: Annotated[Sequence[str], NOBODY] = ()  # the labels that have come since the turn judged its calls
     delegated: Annotated[int | None, NOBODY] = None  # the event of its parent's that holds its task
@@ -44,8 +44,8 @@ class MeshTask(View):
     mandate: Annotated[Json | None, FORK | REPEAT] = None  # as it was sent
     parallel_children: Annotated[int | None, FORK | REPEAT] = None
     peers: Annotated[Mapping[str, str] | None, RERUN] = None  # their descriptions, once its mandate is fixed
-    kinds_above: Annotated[Sequence[str], RERUN] = ()
-    flow_rules: Annotated[Sequence[Json], RERUN] = ()  # of an agent that asked it in format 1
+    kinds_above: Annotated[Sequence[str], FORK | RERUN] = ()
+    flow_rules: Annotated[Sequence[Json], FORK | RERUN] = ()  # of an agent that asked it in format 1
 
 
 def meshes_in(kinds: Mapping[str, "Kind"]) -> dict[str, list[str]]:

@@ -135,9 +135,7 @@ def _task_abandoned(state: State, event: Event) -> Transition:
 
 
 def _interrupt_requested(state: State, event: Event) -> Transition:
-    """A child that runs alone is interrupted too. A batch is left to end."""
-    children = [each["child"] for each in _facts(state).batch if "child" in each]
-    return state, [Send(f":{children[0]}", event.type, {})] if len(children) == 1 else []
+    return state, [Send(f":{each['child']}", event.type, {}) for each in _facts(state).batch if "child" in each]
 
 
 def _finish_batch(state: State) -> Transition:

@@ -8,7 +8,7 @@ from outlast.features.mesh import MeshFacts, MeshOptions, MeshTask
 from outlast.loop.hooks import JudgedCall, Recorded, StepHooks
 from outlast.loop.policy import Deny, Verdict
 from outlast.loop.step import Step
-from outlast.loop.tools import labels_of
+from outlast.loop.tools import declares, labels_of
 
 _STALE = Deny("Not run: what this run has seen has changed since the call was allowed. Call it again.")
 
@@ -36,15 +36,19 @@ class ApplyFlowRules(StepHooks):
         return _STALE if is_stale else _verdict(tripped)
 
     def overrule(self, step: Step, call: JudgedCall, verdict: Verdict) -> None:
-        if not self.tracks_labels:
-            return
+        self.tracks_labels |= declares(call.tool, "labels")  # they follow the text to runs that do have rules
         if step.is_turn:
             labels = labels_of(call.tool) if call.tool and not isinstance(verdict, Deny) else set()
             tripped = _tripped(step, labels, held := self.assumed | step.labels)
             keys = {"releases": [_key(rule) for rule in tripped if rule["once"]], "tripped": [*map(_key, tripped)]}
             self.decided.append({"labels": sorted(labels), "held": sorted(held), **keys})
             self.assumed |= labels
-        elif call.tool and not _judged_in_its_turn(step, call) and (verdict == "allow" or not call.nested):
+        elif (
+            self.tracks_labels
+            and call.tool
+            and not _judged_in_its_turn(step, call)
+            and (verdict == "allow" or not call.nested)
+        ):
             step.pending.labels |= labels_of(call.tool)  # at once, since the tool may make another call
 
     def record(self, step: Step, outcomes: Sequence[Outcome]) -> Recorded | None:

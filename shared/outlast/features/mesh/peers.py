@@ -11,12 +11,12 @@ from outlast.engine.keyring import Erased
 from outlast.engine.worker import Claim, Outcome
 from outlast.features.agents import directory
 from outlast.features.agents.directory import Address, state_of, tell
-from outlast.features.agents.inbox import place_of
 from outlast.features.agents.state import MAX_HELD
 from outlast.features.mesh import MeshFacts, MeshTask
 from outlast.features.mesh.grants import mandate_of
 from outlast.loop.feature import facts_for, task_for
 from outlast.loop.state import STATE
+from outlast.loop.stops import interruption
 from outlast.loop.stored import PEER, LoopTask
 from outlast.loop.worker import WorkerContext
 
@@ -24,6 +24,8 @@ SQL = load_queries("outlast.features.mesh")
 
 
 def ask_peer(worker: WorkerContext, claim: Claim) -> list[Outcome]:
+    if claim.stop:
+        return interruption(claim)
     engine, run, request = worker.engine, claim.run, claim.task.input["request"]
     state, name = STATE.validate_python(run.state), claim.task.input["peer"]
     kind, _, agent_name = MeshFacts.of(state.facts).peers[name]["agent_id"].partition("/")
@@ -44,6 +46,7 @@ def ask_peer(worker: WorkerContext, claim: Claim) -> list[Outcome]:
         if len(state_of(locked).held) >= MAX_HELD:
             return "peer_unavailable"
         session.all(SQL["insert_question"], run_id=peer, id=id, payload=payload, asker=run.id)
+        locked.call(keep)
         asker = {"run_id": run.id, "request": request, "peer": peer, "mesh": MeshFacts.of(state.facts).mesh}
         tell(locked, "message_received", id=id, urgency="queue", by=run.id, asker=asker)
         return None
@@ -51,6 +54,6 @@ def ask_peer(worker: WorkerContext, claim: Claim) -> list[Outcome]:
     verdict: str | None = "peer_unavailable"
     if agent := directory.find(engine, Address(run.tenant, kind, agent_name)):
         with suppress(NoSuchRun, Erased):
-            payload = engine.codec.encode(f"{agent.id}:{place_of(id)}", task)
+            payload, keep = engine.offer(agent.id, task)
             verdict = engine.change(agent.id, receive)
     return [Outcome("peer_refused", {"request": request, "verdict": verdict}) if verdict else Outcome("peer_asked", {})]

@@ -43,9 +43,26 @@ DELETE FROM outlast.mesh_budgets WHERE mesh = %(mesh)s
 SELECT outlast.lock_spending('mesh ' || %(mesh)s)
 
 -- name: members_to_tell
--- Those that `event` would change, and first those with work in flight.
+-- Those that `event` would change, and first those with work in flight. A repeated request leaves out those told.
 SELECT run_id FROM outlast.agents a JOIN outlast.runs ON id = run_id
 WHERE a.kind = ANY (%(kinds)s) AND (%(tenant)s::text IS NULL OR a.tenant = %(tenant)s) AND run_id <> ALL (%(told)s)
-  AND CASE %(event)s WHEN 'resumed' THEN a.status = 'paused'
-                     ELSE NOT is_schedule AND (a.status <> 'paused' OR state->'op' IS NOT NULL) END
+  AND CASE %(event)s WHEN 'resumed' THEN a.status = 'paused' OR (%(lifted)s AND state->'op' IS NOT NULL)
+      ELSE NOT is_schedule AND (a.status <> 'paused' OR id || ':' || (state->'op'->>'name') <> coalesce(interrupted_op, ''))
+      END
 ORDER BY state->'op' IS NULL, run_id LIMIT %(limit)s
+
+-- name: pause
+-- It replaces an earlier one of the same reach, so that the agents that were resumed since are paused again.
+WITH earlier AS (
+    DELETE FROM outlast.mesh_pauses
+    WHERE mesh = %(mesh)s AND tenant IS NOT DISTINCT FROM %(tenant)s AND by_tenant = %(by_tenant)s
+)
+INSERT INTO outlast.mesh_pauses (mesh, kinds, tenant, by_tenant) VALUES (%(mesh)s, %(kinds)s, %(tenant)s, %(by_tenant)s)
+
+-- name: paused_from_above
+SELECT number FROM outlast.mesh_pauses
+WHERE %(by_tenant)s AND mesh = %(mesh)s AND coalesce(tenant, %(tenant)s) = %(tenant)s AND NOT by_tenant LIMIT 1
+
+-- name: resume
+DELETE FROM outlast.mesh_pauses WHERE mesh = %(mesh)s AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
+RETURNING number

@@ -18,7 +18,7 @@ from outlast.engine.change import LockedChange
 from outlast.engine.database import Session, load_queries
 from outlast.engine.rows import Run
 from outlast.features.agents.directory import SQL as AGENT_SQL
-from outlast.features.agents.directory import tell, unpark
+from outlast.features.agents.directory import MeshPaused, lift_pauses, tell, unpark
 from outlast.features.mesh import meshes_in
 from outlast.loop.limits import Amount
 from outlast.wire import mesh as wire
@@ -96,20 +96,30 @@ def _kinds(mesh: str) -> list[str]:
 
 def _audited(mesh: str, action: str, named: str | None, event: str, reason: str | None) -> Reply:
     kinds, tenant, by = _kinds(mesh), request.tenant(named), request.key.id
-    audit.record(request.engine.database, by, action, tenant, mesh=mesh)  # first, since the rest is many commits
-    agents, finished = _tell_members(kinds, tenant, event, reason)
+    reach = {"mesh": mesh, "kinds": kinds, "tenant": tenant, "by_tenant": request.key.tenant is not None}
+
+    def put_in_force(session: Session) -> bool:
+        if event == "resumed" and session.one(SQL["paused_from_above"], **reach):
+            raise MeshPaused
+        audit.record(session, by, action, tenant, mesh=mesh)
+        return bool(session.all(SQL["resume" if event == "resumed" else "pause"], **reach))
+
+    lifted = request.engine.database.transaction(put_in_force)  # first, since telling the agents is many commits
+    agents, finished = _tell_members({"kinds": kinds, "tenant": tenant, "lifted": lifted}, event, reason)
     return reply(wire.MeshChange(mesh=mesh, action=action, by=by, reason=reason, agents=agents, finished=finished))
 
 
-def _tell_members(kinds: list[str], tenant: str | None, event: str, reason: str | None = None) -> tuple[int, bool]:
+def _tell_members(members: dict[str, object], event: str, reason: str | None) -> tuple[int, bool]:
     """How many were told, and whether that was all of them."""
     engine, deadline, told = request.engine, time.monotonic() + SECONDS_A_REQUEST, set[str]()
 
     def apply(payload: bytes | None, locked: LockedChange) -> None:
         locked.session.all(AGENT_SQL["set_pause_reason"], run_id=locked.run.id, payload=payload)
+        if event == "resumed":
+            lift_pauses(locked.session, locked.run.id, request.key)
         tell(locked, event, by=request.key.id)
 
-    filters = {"kinds": kinds, "event": event, "tenant": tenant, "limit": AGENTS_A_QUERY}
+    filters = {**members, "event": event, "limit": AGENTS_A_QUERY}
     while rows := engine.database.all(SQL["members_to_tell"], **filters, told=[*told]):
         for id in (row["run_id"] for row in rows):
             with suppress(LookupError):  # it was erased meanwhile

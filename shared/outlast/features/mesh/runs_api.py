@@ -4,6 +4,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from outlast.api.hooks import ApiHooks
 from outlast.api.problems import Problem, invalid
+from outlast.api.resolver import request
+from outlast.engine import history
 from outlast.engine.rows import Run
 from outlast.engine.runs import NewRun
 from outlast.engine.workflow import Json
@@ -25,8 +27,13 @@ class MeshApi(ApiHooks):
     shown = {"delegation_requested": ["input"]}
 
     def fork(self, source: Run, kind: Kind) -> Prepared | None:
-        mandate = MeshFacts.of(facts_in(source.state)).mandate
-        return Prepared(task=MeshTask(mandate=mandate)) if mandate else None
+        """It has the mandate that its source began with, and not what that had left."""
+        if not MeshFacts.of(facts_in(source.state)).mandate:
+            return None
+        events = history.read(request.engine, source.id, 0, source.sequence)
+        return Prepared(
+            task=MeshTask(mandate=next(filter(None, (MeshFacts.of(facts_in(e.data)).mandate for e in events))))
+        )
 
     def check(self, kind: Kind, task: Json) -> None:
         most = kind.options(MeshOptions).parallel_children

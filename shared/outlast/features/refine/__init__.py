@@ -46,6 +46,7 @@ FEATURE = Feature(
     task=RefineTask,
     event_fields=["held_for", "version"],
     step=[".replay:RunAgain", ".stages:RunAsStage"],
+    flow=[".flow:with_replayed_tokens"],
     planners={"evaluate": ".evaluating:plan_evaluation", "refine": ".refining:plan_refinement"},
     api=[".routes:RefineApi"],
 )

@@ -11,11 +11,13 @@ from outlast.engine.workflow import Json
 from outlast.features.jobs import JobFacts
 from outlast.features.kinds import OverlayTask
 from outlast.features.kinds.overlay import Overlay
+from outlast.features.mesh import MeshFacts
 from outlast.features.refine import RefineTask
+from outlast.loop import passages
 from outlast.loop.feature import facts_for, kept_for, task_for
 from outlast.loop.limits import Limits
 from outlast.loop.round import CallRecord, Round
-from outlast.loop.state import OF_AN_AGENT
+from outlast.loop.state import OF_AN_AGENT, under_budgets_above
 from outlast.loop.stored import RERUN, LoopFacts, LoopTask, facts_in
 from outlast.loop.transcript import Transcript, reply_text
 
@@ -33,8 +35,10 @@ def check_source(run: Run) -> None:
         raise Unusable("not_an_agent_run", run.id, "is not an agent's run")
     if not run.ended_at:
         raise Unusable("source_in_flight", run.id, "has not ended")
-    if run.status == "cancelled" or run.stop == "interrupted" or not (run.state or {}).get("turns"):
-        raise Unusable("source_unreplayable", run.id, "was cancelled or interrupted, or had no turn")
+    state = run.state or {}
+    has_a_task = state.get("turns") or (run.status == "failed" and (state.get("prepared") or not run.parent))
+    if run.status == "cancelled" or run.stop == "interrupted" or not has_a_task:
+        raise Unusable("source_unreplayable", run.id, "was cancelled or interrupted, or never tried a turn")
     if LoopFacts.of(facts_in(run.state)).retry_of:
         raise Unusable("source_unreplayable", run.id, "is a retry, which began midway")
 
@@ -51,6 +55,7 @@ class Call:
     labels: list[str] = field(default_factory=list)  # that it brought
     result: Json | None = None  # even if it was then dropped for its size
     failure: Json | None = None  # if it failed the run
+    tokens: int = 0  # that it spent, with its child's
 
     @property
     def parts(self) -> list[Json]:
@@ -67,6 +72,7 @@ class Turn:
     text: str
     calls: list[Call]
     was_cut_off: bool
+    sent: list[list[object]]  # the name and arguments of every call, an output's too
 
 
 @dataclass
@@ -113,7 +119,7 @@ class Recording:
         facts = self.facts | route | more
         if (allowed := JobFacts.of(self.facts).effects) is not None:
             facts |= JobFacts(effects=[effect for effect in JobFacts.of(facts).effects or () if effect in allowed])
-        return facts, self.limits.model_copy(update=changes)
+        return facts, under_budgets_above(self.limits.model_copy(update=changes), facts_in(self.run.state))
 
 
 def load(engine: Engine, run_id: str) -> Recording:
@@ -124,7 +130,7 @@ def load(engine: Engine, run_id: str) -> Recording:
         if event.type == "followup_booked":
             reader.recording.stop = "completed"
             break
-        reader.read(event, history.payload_of(engine, run.id, event))
+        reader.read(event, passages.payload_of(engine, run.id, event))
     return reader.recording
 
 
@@ -167,7 +173,10 @@ class _Reader:
             else []
         )
         cut_off = any(reply.get("finish_reason") == "length" for reply in replies)
-        self.recording.turns.append(Turn(self.steers, reply_text(event, entry) if replies else "", calls, cut_off))
+        made = [[p["tool_name"], as_arguments(p["args"])] for reply in replies for p in reply["parts"] if "args" in p]
+        self.recording.turns.append(
+            Turn(self.steers, reply_text(event, entry) if replies else "", calls, cut_off, made)
+        )
         if calls:
             self.recording.rounds.append(calls)
         self.recording.result, self.steers = {}, []
@@ -179,10 +188,20 @@ class _Reader:
             call.replay, call.failure, call.child = data.get("replay"), payload.get("failure"), data.get("lone_child")
             call.result = payload if "parts" in payload else None
             call.labels += data.get("brought", ())
+            call.tokens += _tokens(data)
+        elif event.type == "delegation_requested":
+            records = MeshFacts.of(facts_in(self.recording.run.state)).delegations
+            calls[data["position"]].tokens += sum(
+                _tokens(each) for each in records if each["request"] == event.sequence
+            )
         elif event.type in ("child_changed", "peer_replied"):
             brought = data.get("peer_labels") or data.get("state", {}).get("labels", ())
             for call in (call for call in calls if call.tool == "delegate" and not call.record.result):
                 call.labels += brought
+
+
+def _tokens(data: Json) -> int:
+    return sum(data.get("usage", {}).get(name, 0) for name in ("input_tokens", "output_tokens"))
 
 
 def as_arguments(sent: object) -> object:

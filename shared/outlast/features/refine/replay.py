@@ -21,6 +21,7 @@ from outlast.loop.reminders import RemindAfterTheInput
 from outlast.loop.round import error_part
 from outlast.loop.step import Step
 from outlast.loop.stored import REPLAY, LoopFacts
+from outlast.loop.tools import effect_of
 from outlast.loop.transcript import Transcript
 
 STUB = "This call has no recorded outcome, and no tool runs in an evaluation."
@@ -65,7 +66,7 @@ class RunAgain(StepHooks):
             if not step.is_turn:
                 self.same = _same_call(step, self.source)
                 return Offered(child_task=RefineTask(replay=self.same.child) if self.same and self.same.child else {})
-            capabilities.append(_KeepIds(step.state.turns, self._recorded_calls(step)))
+            capabilities += _KeepIds(step.state.turns, self._recorded_calls(step)), _SkipOutputFunctions(self.source)
         return Offered(capabilities=capabilities) if capabilities else None
 
     def instead(self, step: Step) -> list[Outcome] | None:
@@ -76,6 +77,10 @@ class RunAgain(StepHooks):
             return [Outcome("bound_reached", {"stop": "turn_cap_reached"})] if capped else None
         # A child is evaluated in its turn, and then its answer is the call's result.
         return None if step.offered.answer else _replayed(step, self.same)
+
+    def judge(self, step: Step, call: JudgedCall) -> Verdict | None:
+        acts = self.source and call.by_provider and call.tool and effect_of(call.tool) != "read_only"
+        return Deny("No tool acts in an evaluation.") if acts else None
 
     def overrule(self, step: Step, call: JudgedCall, verdict: Verdict) -> Verdict | None:
         """No wait opens. A call that kept its id keeps what became of its approval."""
@@ -121,6 +126,20 @@ class _KeepIds(AbstractCapability[Any]):
         return response
 
 
+@dataclass
+class _SkipOutputFunctions(AbstractCapability[Any]):
+    """One may act, as a tool does. Its result is the recorded one if it is called as it was then."""
+
+    source: Recording
+
+    async def wrap_output_process(self, ctx: RunContext[Any], *, output_context: Any, output: Any, handler: Any) -> Any:
+        if not output_context.has_function:
+            return await handler(output)
+        last, made = self.source.turns[-1] if self.source.turns else None, output_context.tool_call
+        is_the_same = last and ([made.tool_name, as_arguments(made.args)] in last.sent if made else output == last.text)
+        return self.source.result["output"] if is_the_same and "output" in self.source.result else STUB
+
+
 def _is(call: Call, tool: str, arguments: object) -> bool:
     return (call.tool, call.arguments) == (tool, as_arguments(arguments))
 
@@ -148,8 +167,5 @@ def _replayed(step: Step, same: Call | None) -> list[Outcome] | None:
     parts = [part | {"tool_call_id": made.id} if "tool_call_id" in part else part for part in parts]
     step.pending.labels.update(same.labels if same else ())
     payload = {"effects": {}, **((same and same.result) or {}), "parts": parts}
-    return [
-        Outcome(
-            "tool_completed", result_data(step, made, parts) | {"replay": "replayed" if same else "stubbed"}, payload
-        )
-    ]
+    data = {"replay": "replayed", "replayed_tokens": same.tokens} if same else {"replay": "stubbed"}
+    return [Outcome("tool_completed", result_data(step, made, parts) | data, payload)]

@@ -4,10 +4,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from outlast.engine.workflow import Json
 from outlast.loop.feature import Feature
 from outlast.loop.limits import Count, Options, Positive
 from outlast.loop.profile import Switch
-from outlast.loop.stored import AGENT_RUNS, RERUN, View
+from outlast.loop.stored import AGENT_RUNS, DELEGATE, FORK, RERUN, View
 
 NOTES_CALL_ID = "saved_progress"  # of the call in which the model is shown its notes
 
@@ -22,6 +23,10 @@ class ResetOptions(Options):
     context_reset: Annotated[ContextReset | None, Switch] = None
 
 
+class ResetFacts(View):
+    context_reset: Annotated[Json | None, FORK | DELEGATE | RERUN] = None  # for a delegate that has none of its own
+
+
 class ResetKept(View):
     notes: Annotated[str | None, RERUN] = None
 
@@ -31,6 +36,7 @@ FEATURE = Feature(
     passes_on=AGENT_RUNS,
     after=["shortening", "skills"],  # it measures the request that the others have shaped
     options=ResetOptions,
+    facts=ResetFacts,
     kept=ResetKept,
     event_fields=["reset"],
     step=[".step:ResetContext"],

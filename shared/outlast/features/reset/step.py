@@ -11,6 +11,7 @@ from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
     ModelRequestPart,
+    ModelResponse,
     SystemPromptPart,
     ToolReturnPart,
     UserPromptPart,
@@ -23,7 +24,9 @@ from outlast.engine.workflow import Json
 from outlast.features.agents import AgentFacts
 from outlast.features.jobs import JobFacts
 from outlast.features.memory import MemoryOptions, may_write_memory
-from outlast.features.reset import NOTES_CALL_ID, ContextReset, ResetKept, ResetOptions
+from outlast.features.mesh import MeshTask
+from outlast.features.reset import NOTES_CALL_ID, ContextReset, ResetFacts, ResetKept, ResetOptions
+from outlast.features.shortening import ShorteningOptions
 from outlast.loop.hooks import BuiltIn, Offered, Prepared, Recorded, StepHooks
 from outlast.loop.reminders import reminder, reminders
 from outlast.loop.round import DROPPED
@@ -33,6 +36,7 @@ NOTICE = (
     "This conversation is nearly full, and is about to be cleared. Call `save_progress` now with all that you need"
     " to go on. Only the task and your notes will be kept."
 )
+REMINDER = "This conversation is getting long. Keep your notes up to date with `save_progress`, and then go on."
 SAVED = "Saved."
 _FRAMING_BYTES = 1024  # of the notice, and of the call and the result around the notes
 
@@ -54,8 +58,10 @@ SAVE_PROGRESS = Tool(save_progress, metadata={"effect": "internal"})
 
 
 def _options(step: Step) -> ContextReset | None:
-    effects = JobFacts.of(step.facts).effects
-    return step.options(ResetOptions).context_reset if effects is None or "internal" in effects else None
+    if (effects := JobFacts.of(step.facts).effects) is not None and "internal" not in effects:
+        return None
+    inherited = MeshTask.of(step.task).kinds_above and ResetFacts.of(step.facts).context_reset
+    return step.options(ResetOptions).context_reset or (ContextReset.model_validate(inherited) if inherited else None)
 
 
 def _notes_are_fixed(step: Step) -> bool:
@@ -84,6 +90,8 @@ class ResetContext(StepHooks):
         return replace(offered, capabilities=[resetter], only_tool=resetter.only_tool)
 
     def record(self, step: Step, outcomes: Sequence[Outcome]) -> Recorded | None:
+        if outcomes[0].type == "prepared" and (own := step.options(ResetOptions).context_reset):
+            return Recorded(facts=ResetFacts(context_reset=own.model_dump()))
         if not (self.resetter and outcomes[0].type in ("turn_completed", "turn_interrupted")):
             return None
         did = self.resetter.did
@@ -103,8 +111,10 @@ class _Resetter(AbstractCapability[Any]):
     async def process_history(self, ctx: RunContext[Any], messages: list[ModelMessage]) -> list[ModelMessage]:
         step, cap, last = self.step, self.step.state.limits.max_request_bytes, messages[-1]
         size, threshold = step.warm.size(messages), cap * self.options.reset_at_percent / 100
-        if (size < threshold and not step.transcript.saving) or not isinstance(last, ModelRequest):
+        if not isinstance(last, ModelRequest):
             return messages
+        if size < threshold and not step.transcript.saving:
+            return self._reminded(messages, last)
         overflowed = size > cap and step.transcript.round and not step.transcript.saving
         window = self._window(ctx, messages, last, self._round(messages, cap) if overflowed else [])
         if step.warm.size(window) >= threshold and not step.transcript.saving:
@@ -117,6 +127,15 @@ class _Resetter(AbstractCapability[Any]):
         self.did = {"saving": 1}
         return [*messages[:-1], replace(last, parts=[*last.parts, UserPromptPart(NOTICE)])]
 
+    def _reminded(self, messages: list[ModelMessage], last: ModelRequest) -> list[ModelMessage]:
+        """Once, when the provider's last count has passed the threshold."""
+        model = self.step.options(ShorteningOptions).model_characteristics
+        used = next((m.usage.total_tokens for m in reversed(messages) if isinstance(m, ModelResponse)), 0)
+        if not model.context_window_tokens or used < model.context_window_tokens * model.summary_reminder_threshold:
+            return messages
+        was_told = any(getattr(part, "content", None) == REMINDER for message in messages for part in message.parts)
+        return messages if was_told else [*messages[:-1], replace(last, parts=[*last.parts, UserPromptPart(REMINDER)])]
+
     def _window(
         self, ctx: RunContext[Any], messages: list[ModelMessage], last: ModelRequest, round: list[ModelMessage]
     ) -> list[ModelMessage]:
@@ -125,7 +144,9 @@ class _Resetter(AbstractCapability[Any]):
         asked = (part for message in reversed(messages) for part in message.parts if isinstance(part, UserPromptPart))
         # A fork may have no input of its own.
         opening += (
-            [UserPromptPart(ctx.prompt)] if ctx.prompt else [part for part in asked if part.content != NOTICE][:1]
+            [UserPromptPart(ctx.prompt)]
+            if ctx.prompt
+            else [part for part in asked if part.content not in (NOTICE, REMINDER)][:1]
         )
         *window, final = [ModelRequest(opening, run_id=ctx.run_id), *round, *reminders(round)]
         steers = load_parts([*transcript.carried_steers, *transcript.steers])

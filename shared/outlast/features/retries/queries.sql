@@ -4,7 +4,7 @@ SELECT id, number FROM outlast.runs r
 WHERE workflow = 'loop' AND purpose = 'agent' AND status = %(status)s AND number > %(after)s AND number < %(before)s
   AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s) AND (%(kind)s::text IS NULL OR kind = %(kind)s)
   AND (%(failure)s::text IS NULL OR failure = %(failure)s) AND (%(stop)s::text IS NULL OR stop = %(stop)s)
-  AND (%(since)s::timestamptz IS NULL OR ended_at >= %(since)s) AND ended_at <= %(until)s
+  AND (%(since)s::timestamptz IS NULL OR ended_at >= %(since)s) AND ended_at <= %(until)s AND NOT superseded
   AND CASE WHEN parent IS NULL THEN NOT EXISTS (
       SELECT FROM outlast.runs
       WHERE (thread_id, coalesce(tenant, ''), thread_position) = (r.thread_id, coalesce(r.tenant, ''), r.thread_position + 1)

@@ -18,7 +18,7 @@ from outlast.api.starting import check_task, first_event, limits_from, narrowing
 from outlast.engine import history, runs
 from outlast.engine.core import Engine
 from outlast.engine.database import load_queries
-from outlast.engine.lease import is_held
+from outlast.engine.lease import may_go_on
 from outlast.engine.rows import Run
 from outlast.engine.runs import NewRun
 from outlast.engine.worker import Claim
@@ -30,6 +30,7 @@ from outlast.loop.state import LOOP
 from outlast.loop.stored import LoopFacts, facts_in
 
 SQL = load_queries("outlast.features.retries")
+_BOUND_OF_STOP = {"transcript_full": "max_request_bytes", "usage_limit": "usage_limits", "loop_detected": "loop_guard"}
 
 Time = Annotated[datetime, Field(strict=False), AfterValidator(in_utc)]
 
@@ -86,6 +87,8 @@ def _where_and_how_far(source: Run, body: RetryRun) -> tuple[Resumption, Limits]
     where, limits = resumption(request.engine, source), limits_from(source, kind, narrowing_in(body))
     where.transcript.task |= body.model_dump(include={"route", "stream"}, exclude_none=True)
     check_task(kind, where.transcript.task)
+    if (bound := _BOUND_OF_STOP.get(source.stop or "")) and getattr(body, bound) is None:
+        raise Problem(422, "bound_spent", f"The run stopped as {source.stop}, and would again. Name `{bound}`.")
     if bound := where.spent_bound(limits):
         now, most = getattr(limits, bound), getattr(kind.limits, bound)
         advice = "Name a larger one" if most != now else "Deploy a profile that allows more, and name that"
@@ -96,6 +99,8 @@ def _where_and_how_far(source: Run, body: RetryRun) -> tuple[Resumption, Limits]
 def _plan(source: Run, body: RetryRun) -> NewRun:
     if (last := runs.last_of_thread(request.engine, source.tenant, source.thread_id)) and last.id != source.id:
         raise Problem(409, "thread_taken", f"The thread has gone on, as far as {last.id}. Fork the run instead.")
+    if source.superseded:
+        raise Problem(409, "thread_taken", "The thread has gone on, in a run that was erased. Fork the run instead.")
     where, limits = _where_and_how_far(source, body)
     data = first_event(source.tenant, limits, where.state.facts, where.state.labels) | where.data(limits)
     position, payload = (source.thread_position or 0) + 1, where.transcript.snapshot()
@@ -116,7 +121,7 @@ def retry_batch(engine: Engine, claim: Claim) -> Json:
         return {"after": after, "retried": 0, "refused": {"unknown_key": 1}, "pause": None}
     request.services, request.key = Services(engine), key
     for row in found[:size]:
-        if not is_held(engine.database, claim.task):
+        if not may_go_on(engine.database, claim.task):
             break
         try:
             retry(request.run(row["id"]), body)

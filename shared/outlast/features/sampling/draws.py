@@ -29,16 +29,17 @@ def verdict_of(job: Job, score: str) -> tuple[Json, str | None]:
     if "output" in result:
         return result["output"], None
     reason = result.get("failure", {}).get("message") or f"The score stopped as {child.stop or child.status}."
-    trouble = "budget_exceeded" if child.stop == "budget_exceeded" else "score_failed"
+    trouble = "budget_exceeded" if child.stop in ("budget_exceeded", "tokens_exhausted") else "score_failed"
     return {"reject": first_bytes(reason, MAX_REASON_BYTES)}, trouble
 
 
 def plan_sample(job: Job) -> Outcome:
     task, progress = job.task, job.progress
     draws: list[Json] = progress.setdefault("draws", [])
+    share = _share_of_each_judge(job, sum("stop" not in draw for draw in draws))
     for draw in draws:
         if "stop" not in draw:
-            if code := _take_the_draw(job, draw):
+            if code := _take_the_draw(job, draw, share):
                 return failed(code, f"Draw {draw['draw']} failed.")
         elif "score" in draw and "verdict" not in draw:
             draw["verdict"], trouble = verdict_of(job, draw["score"])
@@ -53,7 +54,12 @@ def plan_sample(job: Job) -> Outcome:
     return job.wave() or _report(job, best if threshold is None else None, progress.get("stopped") or "completed")
 
 
-def _take_the_draw(job: Job, draw: Json) -> str | None:
+def _share_of_each_judge(job: Job, judges: int) -> int | None:
+    cap = job.task["strategy"] and job.task["draw"]["limits"]["max_total_tokens"]
+    return max(1, (cap - job.tokens) // judges) if cap and judges else None
+
+
+def _take_the_draw(job: Job, draw: Json, share: int | None) -> str | None:
     """Start its score, if it is to have one. Returns a failure's code if that fails the job."""
     child = job.child(name := f"s{draw['draw']}")
     draw["stop"] = child.stop or child.status
@@ -65,7 +71,8 @@ def _take_the_draw(job: Job, draw: Json) -> str | None:
     if draw["stop"] in ("failed", "cancelled", "budget_exceeded", "tokens_exhausted"):
         draw["verdict"] = {"reject": f"The draw stopped as {draw['stop']}."}
     else:
-        draw["score"] = job.start("c", SamplingFacts(score={"of": child.id}), Limits(max_request_bytes=0))
+        limits = Limits(max_request_bytes=0, max_total_tokens=share)
+        draw["score"] = job.start("c", SamplingFacts(score={"of": child.id}), limits)
     return None
 
 

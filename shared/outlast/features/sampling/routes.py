@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal, NoReturn, Self
 
 from pydantic import BaseModel, Field, model_validator
 
 from outlast import wire
-from outlast.api.admission import manifest
+from outlast.api.admission import manifest, places_for
 from outlast.api.bodies import Body
 from outlast.api.content import Input
 from outlast.api.hooks import ApiHooks
@@ -154,7 +155,12 @@ def _batch_of(draw: NewRun, effects: Sequence[str], settings: Json) -> NewRun:
         "limits": draw.data["limits"],
         "labels": draw.data["labels"],
     }
-    return new_job("sample", draw.kind, draw.tenant, {"strategy": None, **settings, "draw": each}, Limits())
+    places = places_for(draw.tenant, min(settings["concurrency"], settings["draws"]))
+    budgets = Limits(**{name: each["limits"][name] for name in ("budget_tokens", "budget_usd_micros")})
+    job = new_job(
+        "sample", draw.kind, draw.tenant, {"strategy": None, **settings, "concurrency": places, "draw": each}, budgets
+    )
+    return replace(job, places=places, starts=settings["draws"])
 
 
 def _policy_of(name: str, tenant: str | None) -> tuple[Kind, SamplingPolicy]:

@@ -10,6 +10,7 @@ from pydantic_ai import Agent
 from pydantic_ai.models import Model
 from pydantic_core import from_json
 
+from outlast.schemas import misfit
 from outlast.text import as_text, unfenced
 
 Verdict: TypeAlias = Mapping[str, Any]
@@ -71,8 +72,6 @@ class JsonSchema:
 
     def __call__(self, attempt: Attempt) -> Verdict:
         from jsonschema import Draft202012Validator  # slow to import
-        from jsonschema.exceptions import best_match
-        from referencing import Registry
 
         Draft202012Validator.check_schema(schema := _target(self.schema, attempt))
         if attempt.stop != "completed":
@@ -81,8 +80,8 @@ class JsonSchema:
             value = from_json(unfenced(attempt.text), allow_inf_nan=False)
         except ValueError as cause:
             return {"reject": f"The answer is not JSON: {cause}"}
-        error = best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(value))  # it fetches no `$ref`
-        return {"reject": f"At {error.json_path}: {error.message}"} if error else {"score": 1.0}
+        error = misfit(schema, value, trusted=attempt.target is None)
+        return {"reject": f"At {error['json_path']}: {error['message']}"} if error else {"score": 1.0}
 
 
 class _Judgement(BaseModel, allow_inf_nan=False):

@@ -11,7 +11,7 @@ from pydantic_ai import RunUsage
 
 from outlast.bridge.boundary import Exchange, Interceptor
 from outlast.bridge.messages import json_size
-from outlast.bridge.requests import Halt
+from outlast.bridge.requests import Halt, stop
 from outlast.engine import history
 from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
@@ -46,6 +46,7 @@ class _Metered(Attempt):
 class RunAsScore(StepHooks):
     def __init__(self) -> None:
         self.usage = RunUsage()
+        self.share: int | None = None
         self.refusal: Halt | Misconfigured | None = None  # which stands even if the scorer swallows it
 
     def resolve(self, step: Step) -> Resolved | None:
@@ -72,6 +73,7 @@ class RunAsScore(StepHooks):
         return [Outcome("answered", {"usage": counted(self.usage)}, {"output": verdict})]
 
     def intercept(self, step: Step) -> Interceptor | None:
+        self.share = step.state.limits.max_total_tokens
         return self._intercept if SamplingFacts.of(step.facts).score else None
 
     @asynccontextmanager
@@ -80,6 +82,8 @@ class RunAsScore(StepHooks):
         try:
             if not _ASKING.get():
                 raise Misconfigured("A scorer may call a model only through `attempt.ask`.")
+            if self.share and self.usage.total_tokens >= self.share:
+                raise stop("tokens_exhausted")
             yield
         except (Halt, Misconfigured) as refusal:
             self.refusal = refusal

@@ -1,6 +1,6 @@
 """Make a long conversation cheaper to send."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -18,6 +18,8 @@ class ColdStartFilter(Options):
 
 class ModelCharacteristics(Options):
     context_window_tokens: Positive | None = None
+    media: tuple[Literal["image", "audio", "video", "document"], ...] | None = None
+    summary_reminder_threshold: float = Field(default=0.65, gt=0, le=1)
     compaction_threshold: float = Field(default=0.9, gt=0, le=1)
 
 

@@ -1,13 +1,16 @@
-"""Cut old results after a long pause, and tell an agent that compacts its history when to."""
+"""Cut old results after a long pause, and keep to what the profile says of the model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_ai import RunContext
 from pydantic_ai.capabilities import AbstractCapability, CompactionThreshold
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelRequestPart, ModelResponse, ToolReturnPart
+from pydantic_ai.models import ModelRequestContext
 
 from outlast.bridge.members import compacts_history
+from outlast.bridge.repairs import with_only_media
 from outlast.features.shortening import ColdStartFilter, ShorteningOptions
 from outlast.features.skills import LOAD_SKILL
 from outlast.loop.hooks import Offered, StepHooks
@@ -26,7 +29,20 @@ class Shorten(StepHooks):
             capabilities.append(_ColdStart(cold))
         if (window := model.context_window_tokens) and compacts_history(step.definition.agent):
             capabilities.append(CompactionThreshold(fraction=model.compaction_threshold, context_window=window))
+        if model.media is not None:
+            capabilities.append(_OnlyMedia(model.media))
         return Offered(capabilities=capabilities) if capabilities else None
+
+
+@dataclass
+class _OnlyMedia(AbstractCapability[Any]):
+    media: Sequence[str]
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        request_context.messages = with_only_media(request_context.messages, self.media)
+        return request_context
 
 
 @dataclass

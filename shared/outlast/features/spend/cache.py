@@ -89,7 +89,10 @@ class _Cache:
             return None
         answer = engine.codec.decode(entry["run_id"], entry["payload"])
         [response] = messages.load([answer])
-        return response if isinstance(response, ModelResponse) and self._fits(answer) else None
+        if not (isinstance(response, ModelResponse) and self._fits(answer)):
+            return None
+        self.to_store.append(Hook("note_cache_hit", {"source": entry["run_id"]}))
+        return response
 
     def _keep(self, key: bytes, response: ModelResponse) -> None:
         [whole] = messages.dump([response])

@@ -5,6 +5,7 @@ from outlast.engine.database import Row, Session, load_queries
 
 SQL = load_queries("outlast.features.spend")
 BATCH, ERASED_PER_BATCH = 5000, 10_000
+DEFAULT_REPLY_TOKENS = 8192
 
 
 def mark_lost(engine: Engine) -> None:
@@ -18,6 +19,7 @@ def drop_expired_answers(engine: Engine) -> None:
 
 def erase(session: Session, erasure: Row) -> bool:
     session.all(SQL["lock_spending"], **erasure)
+    session.all(SQL["cut_reservations"], **erasure, most=DEFAULT_REPLY_TOKENS)
     [unnamed] = session.all(SQL["unname_ledger"], **erasure, limit=ERASED_PER_BATCH)
     if not (more := bool(unnamed["count"] == ERASED_PER_BATCH)) and not erasure["run_id"]:
         session.all(SQL["forget_tenant"], **erasure)

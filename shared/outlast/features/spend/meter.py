@@ -25,12 +25,12 @@ from outlast.features.agents import AgentFacts
 from outlast.features.mesh import MeshFacts
 from outlast.features.spend import SpendFacts
 from outlast.features.spend.estimate import Estimate, estimate, size_of
-from outlast.features.spend.ledger import SQL
+from outlast.features.spend.ledger import DEFAULT_REPLY_TOKENS, SQL
 from outlast.features.spend.prices import cost_of, highest_rates
 from outlast.loop.hooks import Recorded, StepHooks
 from outlast.loop.step import Step
 
-DEFAULT_REPLY_TOKENS = 8192
+FASTEST_TOKENS_A_SECOND = 1000
 FORECAST_SLACK_TOKENS = 512
 POLL_SECONDS = 0.5
 UNKNOWN_MODEL = "unknown"
@@ -115,8 +115,11 @@ class Meter:
         finally:
             self.settled[number] = {"number": number}
             if exchange.sent:
-                used = self._used(exchange, error, need | {"output": reply_tokens})
-                self._book(number, exchange, used | {"latency_ms": round((time.monotonic() - began) * 1000)})
+                seconds = time.monotonic() - began
+                # A caller who names a huge cap and cancels must not be able to spend a budget that way.
+                most = round(max(DEFAULT_REPLY_TOKENS, seconds * FASTEST_TOKENS_A_SECOND)) if error else reply_tokens
+                used = self._used(exchange, error, need | {"output": min(reply_tokens, most)})
+                self._book(number, exchange, used | {"latency_ms": round(seconds * 1000)})
                 self._look_ahead(exchange, prompt, need)
             if not step.is_turn:  # a tool may go on for minutes, and others may be waiting for the room
                 with suppress(psycopg.Error):

@@ -92,6 +92,13 @@ FROM unnest(%(tops)s::text[]) AS top JOIN outlast.ledger ON outlast.in_tree(run_
 -- name: lock_spending
 SELECT outlast.lock_spending(%(tenant)s)
 
+-- name: cut_reservations
+-- Their workers are about to be stopped, and will not find these rows to settle them.
+UPDATE outlast.ledger
+SET output_tokens = %(most)s, cost = ceil(cost::numeric * (input_tokens + %(most)s) / (input_tokens + output_tokens))
+WHERE status = 'reserved' AND tenant = %(tenant)s AND output_tokens > %(most)s
+  AND (%(run_id)s::text IS NULL OR outlast.in_tree(run_id, %(run_id)s))
+
 -- name: unname_ledger
 -- The rows of a run and its children, or else of a tenant. Only what was spent stays, so no budget is freed.
 WITH unnamed AS (

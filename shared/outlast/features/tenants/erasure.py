@@ -1,7 +1,14 @@
 """Erase a run, an agent or a tenant, and delete what is past its retention."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+import psycopg
+
 from outlast.engine import audit
-from outlast.engine.codec import folder_of
+from outlast.engine.codec import folder_of, owner_of
 from outlast.engine.core import Engine
 from outlast.engine.database import Database, Row, Session, load_queries
 from outlast.engine.rows import Run
@@ -9,8 +16,11 @@ from outlast.engine.runs import new_id
 from outlast.features.memory import store
 from outlast.loop.feature import load_all
 
+T = TypeVar("T")
+
 SQL = load_queries("outlast.features.tenants")
 RUNS_PER_BATCH = 100  # in one transaction
+TRIES = 50  # at locks that others hold, for a fifth of a second each
 BATCHES = 10  # in one request, or one pass of the sweeper
 
 
@@ -28,22 +38,50 @@ def erase_run(
     def begin(session: Session) -> None:
         if not session.one(SQL["begin_erasure"], id=id, tenant=run.tenant, run_id=run.id, agent=agent, by=by):
             return
-        family: list[str] = []
-        # A copy may commit while we wait for its source's lock. None can once we have it.
-        while family != (locked := [row["id"] for row in session.all(SQL["lock_with_copies"], run_id=run.id)]):
-            family = locked
-        copies = sorted({*family} - {run.id})
-        session.all(SQL["delete_runs"], id=id, ids=[run.id, *copies] if with_copies else [run.id])
-        for copy in copies if with_copies else ():
-            while _erase_in_features(session, {"id": id, "tenant": run.tenant, "run_id": copy}):
-                pass
-        session.all(SQL["note_copies"], id=id, copies=[] if with_copies else copies)
+        _delete_with_evidence(session, id, run.tenant, [run.id], with_copies=with_copies, but=run.id)
         if scope:
             store.forget(session, store.Scope(run.tenant, scope), id)
         audit.record(session, by, "agent_erased" if agent else "run_erased", run.tenant, run_id=run.id, erasure_id=id)
 
-    database.transaction(begin)
+    _giving_way(database, begin)
     _go_on(database, id)
+
+
+def erase_copies(database: Database, id: str, by: str) -> None:
+    """Those that an erasure's report lists, and whatever has been copied from them since."""
+
+    def erase(session: Session) -> None:
+        [erasure] = session.all(SQL["lock_erasure"], id=id)
+        if erasure["copies"]:
+            _delete_with_evidence(session, id, erasure["tenant"], erasure["copies"], with_copies=True)
+            audit.record(session, by, "copies_erased", erasure["tenant"], run_id=erasure["run_id"], erasure_id=id)
+
+    _giving_way(database, erase)
+
+
+def _delete_with_evidence(
+    session: Session, id: str, tenant: str | None, ids: list[str], *, with_copies: bool, but: str | None = None
+) -> None:
+    """The features have yet to erase `but`, which they do in batches."""
+    family: list[str] = []
+    # A copy may commit while we wait for its source's lock.
+    while family != (found := [row["id"] for row in session.all(SQL["family"], ids=ids)]):
+        session.all(SQL["shut_out_copies"], ids=(family := found))
+    whole_runs = [each for each in family if owner_of(each) == each]  # an agent's op goes only with its agent
+    session.all(SQL["delete_runs"], id=id, ids=whole_runs if with_copies else ids)
+    left = [row["id"] for row in session.all(SQL["still_there"], ids=family) if owner_of(row["id"]) != but]
+    for gone in sorted({*whole_runs} - {*left, but}):
+        while _erase_in_features(session, {"id": id, "tenant": tenant, "run_id": gone}):
+            pass
+    session.all(SQL["note_copies"], id=id, copies=left)
+
+
+def _giving_way(database: Database, work: Callable[[Session], T]) -> T:
+    """Deleting locks many runs, so it is the one to let go of them and begin again."""
+    for _ in range(TRIES - 1):
+        with suppress(psycopg.errors.LockNotAvailable):
+            return database.transaction(work)
+    return database.transaction(work)
 
 
 def erase_tenant(database: Database, tenant: str, by: str) -> str:
@@ -81,7 +119,7 @@ def _go_on(database: Database, id: str | None) -> None:
         return True
 
     for _ in range(BATCHES):
-        if not database.transaction(batch):
+        if not _giving_way(database, batch):
             break
 
 
@@ -93,8 +131,13 @@ def _erase_in_features(session: Session, erasure: Row) -> bool:
 
 def delete_old_runs(engine: Engine) -> None:
     for _ in range(BATCHES):
-        if not engine.database.all(SQL["delete_old_runs"], limit=RUNS_PER_BATCH)[0]["deleted"]:
+        if not (ids := [row["id"] for row in engine.database.all(SQL["old_runs"], limit=RUNS_PER_BATCH)]):
             break
+        _giving_way(engine.database, partial(_delete, ids))
+
+
+def _delete(ids: list[str], session: Session) -> None:
+    session.all(SQL["delete_runs"], id=None, ids=ids)
 
 
 def sweep_prefixes(engine: Engine) -> None:

@@ -16,7 +16,9 @@ from outlast.features.agents.views import no_agent
 from outlast.features.memory import scope_of_agent
 from outlast.features.tenants import erasure
 
-Copies = Annotated[bool, Query(description="Also its forks and the later runs of its thread.")]
+Copies = Annotated[
+    bool, Query(description="Also its forks, the later runs of its thread, and those that its cache entries answered.")
+]
 
 
 @app.endpoint("DELETE /v1/runs/<run_id>", "operator", wire.Erasure, status=202)
@@ -28,7 +30,7 @@ def erase_run(run_id: str, copies: Copies = False) -> Reply:
         if (owner := owner_of(run_id)) != run_id:
             raise Problem(409, "child_run", f"This run shares its key and its text with {owner}. Erase that.")
         erasure.erase_run(database, run, request.key.id, with_copies=copies)
-    return _report(erasure.find(database, run_id=run_id), 202)
+    return _report_on(erasure.find(database, run_id=run_id), copies)
 
 
 @app.endpoint("DELETE /v1/agents/<kind>/<name>", "operator", wire.Erasure, status=202)
@@ -41,7 +43,7 @@ def erase_agent(kind: str, name: str, tenant: Name = None, copies: Copies = Fals
         erasure.erase_run(engine.database, agent.run, request.key.id, with_copies=copies, agent=digest, scope=scope)
     if not (found := erasure.find(engine.database, agent=digest)):
         raise no_agent(address)
-    return _report(found, 202)
+    return _report_on(found, copies)
 
 
 @app.endpoint("DELETE /v1/tenants/<tenant>", "operator", wire.Erasure, status=202, all_tenants=True)
@@ -55,6 +57,14 @@ def erase_tenant(tenant: str) -> Reply:
 def get_erasure(erasure_id: str) -> Reply:
     """Read an erasure's report"""
     return _report(erasure.find(request.engine.database, id=erasure_id), 200)
+
+
+def _report_on(found: Row | None, with_copies: bool) -> Reply:
+    """An earlier request may have left the copies."""
+    if found and with_copies and found["copies"]:
+        erasure.erase_copies(request.engine.database, found["id"], request.key.id)
+        found = erasure.find(request.engine.database, id=found["id"])
+    return _report(found, 202)
 
 
 def _is_ours(found: Row | None) -> bool:

@@ -7,7 +7,11 @@ WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s) AND (%(action)s::text IS
 ORDER BY id DESC LIMIT %(limit)s
 
 -- name: admit
-SELECT * FROM outlast.admit(%(tenant)s, %(adding)s)
+SELECT * FROM outlast.admit(%(tenant)s, %(adding)s, %(starts)s)
+
+-- name: room
+SELECT open_runs - outlast.places_taken(%(tenant)s) AS room FROM outlast.limits
+WHERE tenant IN (%(tenant)s, '') AND open_runs IS NOT NULL ORDER BY tenant DESC LIMIT 1
 
 -- name: limits
 SELECT nullif(tenant, '') AS tenant, open_runs, starts_per_minute, retention_days FROM outlast.limits l
@@ -26,22 +30,24 @@ UPDATE outlast.limits
 SET open_runs = %(open_runs)s, starts_per_minute = %(starts_per_minute)s, retention_days = %(retention_days)s
 WHERE tenant = coalesce(%(tenant)s, '')
 
--- name: delete_old_runs
-SELECT outlast.delete_runs(ARRAY(
-    SELECT old.id FROM outlast.limits own, LATERAL (
-        SELECT id FROM outlast.runs
-        WHERE tenant = own.tenant AND NOT retained AND ended_at < outlast.now() - own.retention_days * interval '24 hours'
-        ORDER BY ended_at LIMIT %(limit)s
-    ) AS old WHERE own.retention_days IS NOT NULL
+-- name: old_runs
+-- It steps from one tenant to the next, so that the runs that a tenant keeps for longer are not read.
+WITH RECURSIVE tenants AS (
+    SELECT '' AS tenant WHERE EXISTS (SELECT FROM outlast.limits WHERE retention_days IS NOT NULL)
+    UNION ALL SELECT (
+        SELECT min(tenant) FROM outlast.runs WHERE tenant > tenants.tenant AND ended_at IS NOT NULL AND NOT retained
+    ) FROM tenants WHERE tenant IS NOT NULL
+)
+SELECT old.id FROM tenants, LATERAL (
+    SELECT outlast.now() - retention_days * interval '24 hours' AS before FROM outlast.limits
+    WHERE tenant IN (tenants.tenant, '') AND retention_days IS NOT NULL ORDER BY tenant DESC LIMIT 1
+) AS kept, LATERAL (
+    (SELECT id FROM outlast.runs WHERE tenant = tenants.tenant AND NOT retained AND ended_at < before
+     ORDER BY ended_at LIMIT %(limit)s)
     UNION ALL
-    SELECT old.id FROM outlast.limits rest, LATERAL (
-        SELECT id FROM outlast.runs r
-        WHERE NOT retained AND ended_at < outlast.now() - rest.retention_days * interval '24 hours'
-          AND NOT EXISTS (SELECT FROM outlast.limits WHERE tenant = r.tenant AND retention_days IS NOT NULL)
-        ORDER BY ended_at LIMIT %(limit)s
-    ) AS old WHERE rest.tenant = '' AND rest.retention_days IS NOT NULL
-    LIMIT %(limit)s
-), NULL) AS deleted
+    (SELECT id FROM outlast.runs WHERE tenants.tenant = '' AND tenant IS NULL AND NOT retained AND ended_at < before
+     ORDER BY ended_at LIMIT %(limit)s)
+) AS old LIMIT %(limit)s
 
 -- name: find_erasure
 SELECT e.*, erased_at IS NOT NULL AND NOT EXISTS (SELECT FROM outlast.prefixes WHERE erasure_id = e.id) AS swept
@@ -54,16 +60,30 @@ ORDER BY id DESC LIMIT 1
 INSERT INTO outlast.erasures (id, tenant, run_id, agent, by) VALUES (%(id)s, %(tenant)s, %(run_id)s, %(agent)s, %(by)s)
 ON CONFLICT DO NOTHING RETURNING id
 
--- name: lock_with_copies
--- A copy of a child counts too.
+-- name: family
+-- The runs that hold text of these, or of their children, at any remove. A hit in a child counts for its owner,
+-- unless that is an agent, which is no copy of anything.
 WITH RECURSIVE family AS (
-    SELECT %(run_id)s::text COLLATE "C" AS id
-    UNION SELECT r.id FROM family JOIN outlast.runs r ON r.source >= family.id AND r.source < family.id || ';'
+    SELECT unnest(%(ids)s::text[]) COLLATE "C" AS id
+    UNION SELECT copy.id FROM family, LATERAL (
+        SELECT id FROM outlast.runs WHERE source >= family.id AND source < family.id || ';'
+        UNION ALL SELECT run_id FROM outlast.evidence WHERE source >= family.id AND source < family.id || ';'
+        UNION ALL SELECT outlast.root_of(run_id) FROM outlast.cache_hits WHERE source >= family.id AND source < family.id || ';'
+    ) AS copy
 )
-SELECT id FROM outlast.runs WHERE id = ANY (ARRAY(SELECT id FROM family)) ORDER BY id FOR UPDATE
+SELECT id FROM outlast.runs WHERE id = ANY (ARRAY(SELECT id FROM family)) ORDER BY id
+
+-- name: shut_out_copies
+SELECT outlast.shut_out_copies(%(ids)s)
+
+-- name: still_there
+SELECT id FROM outlast.runs WHERE id = ANY (%(ids)s) ORDER BY id
+
+-- name: lock_erasure
+SELECT id, tenant, run_id, copies FROM outlast.erasures WHERE id = %(id)s FOR UPDATE
 
 -- name: delete_runs
-SELECT outlast.delete_runs(%(ids)s, %(id)s)
+SELECT outlast.delete_runs(%(ids)s, %(id)s) AS deleted
 
 -- name: note_copies
 UPDATE outlast.erasures SET copies = %(copies)s WHERE id = %(id)s
@@ -95,7 +115,8 @@ SELECT outlast.delete_runs(ARRAY(
 ), %(id)s) AS deleted
 
 -- name: forget_tenant
-WITH limits AS (DELETE FROM outlast.limits WHERE tenant = %(tenant)s)
+WITH limits AS (DELETE FROM outlast.limits WHERE tenant = %(tenant)s),
+     pauses AS (DELETE FROM outlast.mesh_pauses WHERE tenant = %(tenant)s)
 DELETE FROM outlast.start_rates WHERE tenant = %(tenant)s
 
 -- name: prefixes_to_sweep

@@ -23,14 +23,18 @@ class SetLimits(Body):
 
 
 class TenantsApi(ApiHooks):
-    def admit(self, session: Session, tenant: str | None, adding: int) -> None:
-        if not (refusal := tenant and session.one(SQL["admit"], tenant=tenant, adding=adding)):
+    def admit(self, session: Session, tenant: str | None, adding: int, starts: int) -> None:
+        if not (refusal := tenant and session.one(SQL["admit"], tenant=tenant, adding=adding, starts=starts)):
             return
         if refusal["reason"] == "erasing":
             raise Problem(409, "tenant_being_erased", f"The tenant {tenant} is being erased.")
         code = "too_many_runs" if refusal["reason"] == "open_runs" else "too_many_starts"
         detail = f"The tenant {tenant} is at its limit: `{refusal['reason']}` is {refusal['most']}."
         raise Problem(429, code, detail, refusal["seconds"])
+
+    def room(self, tenant: str | None) -> int | None:
+        row = request.engine.database.one(SQL["room"], tenant=tenant) if tenant else None
+        return int(row["room"]) if row else None
 
 
 @app.endpoint("GET /v1/limits", "reader", wire.LimitsPage)

@@ -1,6 +1,7 @@
 """A workspace's files as one sealed zip. History holds only where it is, its digest and its counts."""
 
 import io
+import re
 import zipfile
 from pathlib import Path
 from typing import TypeAlias
@@ -12,8 +13,8 @@ from outlast.features.workspace import Workspace
 Files: TypeAlias = dict[str, bytes]
 
 
-class TooLarge(ValueError):
-    pass
+class CannotKeep(ValueError):
+    """It says what the workspace would hold."""
 
 
 def archive_of(codec: Codec, snapshot: Json) -> zipfile.ZipFile:
@@ -47,7 +48,9 @@ def paths_in(folder: Path) -> list[Path]:
 
 def read_from(folder: Path, caps: Workspace) -> Files:
     if len(paths := paths_in(folder)) > caps.max_files:
-        raise TooLarge(f"{len(paths):,} files, and the limit is {caps.max_files:,}")
+        raise CannotKeep(f"{len(paths):,} files, and the limit is {caps.max_files:,}")
     if (size := sum(path.stat().st_size for path in paths)) > caps.max_bytes:
-        raise TooLarge(f"{size:,} bytes, and the limit is {caps.max_bytes:,}")
+        raise CannotKeep(f"{size:,} bytes, and the limit is {caps.max_bytes:,}")
+    if any(re.search("[\ud800-\udfff]", path.as_posix()) for path in paths):
+        raise CannotKeep("a file whose name is not UTF-8")
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}

@@ -108,7 +108,7 @@ class _Mounter(AbstractCapability[Any]):
         step = self.step
         try:
             files = snapshots.read_from(folder, self.caps)
-        except snapshots.TooLarge as error:
+        except snapshots.CannotKeep as error:
             raise ToolFailed(
                 f"The call ran, but its changes were not saved: the workspace would hold {error}."
             ) from None

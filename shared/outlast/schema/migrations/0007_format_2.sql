@@ -46,6 +46,9 @@ DECLARE
     step outlast.ledger := json_populate_record(NULL::outlast.ledger, what);
     used outlast.ledger;
 BEGIN
+    -- Before the rows, as an erasure takes it.
+    PERFORM outlast.lock_spending(tenant) FROM outlast.ledger
+    WHERE (run_id, task, attempt) = (step.run_id, step.task, step.attempt) AND tenant IS NOT NULL LIMIT 1;
     FOR used IN SELECT * FROM json_populate_recordset(NULL::outlast.ledger, what->'requests') LOOP
         IF used.status IS NULL THEN
             DELETE FROM outlast.ledger
@@ -97,3 +100,239 @@ $$;
 -- Format 1 did not note that a run sleeps until its follow-up, and only one that is known to sleep is woken by a steer.
 UPDATE outlast.runs SET state = jsonb_set(state::jsonb, '{facts,timer}', '"asleep"')::json
 WHERE id IN (SELECT run_id FROM outlast.tasks WHERE name = 'timer:followup_due');
+
+-- Stops. Each is in force from its own commit, for every run below it, because each claim asks `stop_of`.
+CREATE TABLE outlast.mesh_pauses (
+    number    bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    mesh      text NOT NULL,
+    kinds     text[] NOT NULL,
+    tenant    text,             -- NULL for all
+    by_tenant boolean NOT NULL  -- its own operator's key
+);
+
+CREATE FUNCTION outlast.latest_pause() RETURNS bigint LANGUAGE sql STABLE
+AS $$ SELECT coalesce(max(number), 0) FROM outlast.mesh_pauses $$;
+-- A pause holds an agent that was made before it, until that is resumed.
+ALTER TABLE outlast.agents ADD interrupted_op text, ADD resumed_past bigint NOT NULL DEFAULT outlast.latest_pause();
+
+CREATE FUNCTION outlast.pauses_of(agent outlast.agents) RETURNS SETOF outlast.mesh_pauses LANGUAGE sql STABLE AS $$
+    SELECT * FROM outlast.mesh_pauses
+    WHERE agent.kind = ANY (kinds) AND (tenant IS NULL OR tenant = agent.tenant) AND number > agent.resumed_past
+      AND NOT agent.is_schedule
+$$;
+
+CREATE FUNCTION outlast.interrupt_op(what json) RETURNS void LANGUAGE sql
+AS $$ UPDATE outlast.agents SET interrupted_op = run_id || ':' || (what->>'op') WHERE run_id = what->>'run_id' $$;
+
+-- `cancelled` if a run above it has ended or is gone, `paused` with its agent's mesh, `interrupted`, or else NULL.
+CREATE FUNCTION outlast.stop_of(run text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    below text COLLATE "C" := run;
+    above record;
+    agent outlast.agents;
+BEGIN
+    IF strpos(run, ':') = 0 THEN RETURN NULL; END IF;
+    LOOP
+        SELECT r.parent, p.workflow, p.id IS NULL OR p.ended_at IS NOT NULL AS has_ended INTO above
+        FROM outlast.runs r LEFT JOIN outlast.runs p ON p.id = r.parent WHERE r.id = below;
+        IF above.parent IS NULL THEN RETURN NULL; END IF;
+        IF above.has_ended THEN RETURN 'cancelled'; END IF;
+        EXIT WHEN above.workflow = 'agent';
+        below := above.parent;
+    END LOOP;
+    SELECT * INTO agent FROM outlast.agents WHERE run_id = above.parent;
+    RETURN CASE WHEN below ~ ':s[0-9]+$' AND EXISTS (SELECT FROM outlast.pauses_of(agent)) THEN 'paused'
+                WHEN below = agent.interrupted_op THEN 'interrupted' END;
+END $$;
+
+CREATE OR REPLACE FUNCTION outlast.reserve_forecast() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF outlast.stop_of(NEW.run_id) IS NULL THEN
+        PERFORM outlast.reserve(NEW.run_id, NEW.name, NEW.attempt, 0, NEW.input->'forecast');
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- The attempts, by task, that workers held when the run ended. Each may still record that its call was made.
+ALTER TABLE outlast.runs ADD cut_off jsonb;
+CREATE FUNCTION outlast.note_cut_off() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT jsonb_object_agg(name, attempt) FILTER (WHERE holder IS NOT NULL) INTO NEW.cut_off
+    FROM (SELECT * FROM outlast.tasks WHERE run_id = NEW.id AND queue = 'tool' ORDER BY name FOR UPDATE) AS task;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER note_cut_off BEFORE UPDATE ON outlast.runs
+FOR EACH ROW WHEN (OLD.ended_at IS NULL AND NEW.ended_at IS NOT NULL) EXECUTE FUNCTION outlast.note_cut_off();
+
+-- A blob that a request has brought is listed for sweeping before it is written, until a commit takes it.
+CREATE FUNCTION outlast.keep_blob(what json) RETURNS void LANGUAGE sql
+AS $$ DELETE FROM outlast.prefixes WHERE place = what->>'place' $$;
+
+-- Tenants. A job holds a place for each child that it runs at once, and a paused or parked agent one for what it holds.
+ALTER TABLE outlast.runs ADD places integer NOT NULL DEFAULT 1;
+
+CREATE FUNCTION outlast.places_taken(who text) RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT (
+        SELECT coalesce(sum(places), 0) FROM outlast.runs
+        WHERE tenant = who AND workflow = 'loop' AND ended_at IS NULL AND purpose NOT IN ('draw', 'score')
+    ) + (
+        SELECT count(*) FROM outlast.agents a JOIN outlast.runs ON id = run_id
+        WHERE a.tenant = who AND a.status IN ('paused', 'parked') AND state->'op' IS NULL
+          AND coalesce(state->'held', state->'unfinished') IS NOT NULL
+    )
+$$;
+CREATE INDEX stopped_agents ON outlast.agents (tenant) WHERE status IN ('paused', 'parked');
+
+-- A start is let in if one more fits the minute. All its `starts` are then charged, so later ones wait for them.
+CREATE FUNCTION outlast.admit(who text, adding int, starts int) RETURNS TABLE (reason text, most integer, seconds integer)
+LANGUAGE plpgsql AS $$
+DECLARE
+    allowed record;
+    empty timestamptz;
+    minute CONSTANT interval := '1 minute';
+BEGIN
+    PERFORM outlast.lock_starts(who);
+    IF EXISTS (SELECT FROM outlast.erasures WHERE tenant = who AND erased_at IS NULL AND run_id IS NULL) THEN
+        RETURN QUERY SELECT 'erasing', 0, 60;
+        RETURN;
+    END IF;
+    SELECT coalesce(own.open_runs, rest.open_runs) AS open_runs,
+           coalesce(own.starts_per_minute, rest.starts_per_minute) AS rate INTO allowed
+    FROM (SELECT) AS one
+    LEFT JOIN outlast.limits own ON own.tenant = who LEFT JOIN outlast.limits rest ON rest.tenant = '';
+    IF allowed.open_runs IS NOT NULL AND allowed.open_runs < adding + outlast.places_taken(who) THEN
+        RETURN QUERY SELECT 'open_runs', allowed.open_runs, 5;
+    ELSIF allowed.rate IS NOT NULL THEN
+        INSERT INTO outlast.start_rates AS old VALUES (who, outlast.now() + starts * minute / allowed.rate)
+        ON CONFLICT (tenant) DO UPDATE SET empty_at = greatest(old.empty_at, outlast.now()) + starts * minute / allowed.rate
+        RETURNING empty_at - (starts - 1) * minute / allowed.rate INTO empty;
+        IF empty > outlast.now() + minute + minute / allowed.rate / 2 THEN  -- the half absorbs rounding
+            RETURN QUERY SELECT 'starts_per_minute', allowed.rate,
+                                ceil(extract(epoch FROM empty - outlast.now() - minute))::int;
+        END IF;
+    END IF;
+END $$;
+
+DROP INDEX outlast.old_runs;
+CREATE INDEX old_runs_with_no_tenant ON outlast.runs (ended_at) WHERE tenant IS NULL AND ended_at IS NOT NULL AND NOT retained;
+
+-- A control's id goes with the next op to end.
+CREATE INDEX messages_with_no_op ON outlast.inbox (run_id) WHERE op IS NULL;
+CREATE FUNCTION outlast.finish_controls(what json) RETURNS void LANGUAGE sql AS $$
+    UPDATE outlast.inbox SET op = r.id FROM outlast.runs r
+    WHERE r.id = (what->>'run_id') || ':' || (what->>'op') AND run_id = what->>'run_id' AND op IS NULL AND payload IS NULL
+$$;
+
+-- Erasure. A run that was answered from another's cache entry holds a copy of that answer.
+CREATE TABLE outlast.cache_hits (
+    source text COLLATE "C" NOT NULL,
+    run_id text COLLATE "C" NOT NULL REFERENCES outlast.runs ON DELETE CASCADE,
+    PRIMARY KEY (source, run_id)
+);
+CREATE INDEX cache_hits_of_a_run ON outlast.cache_hits (run_id);
+
+CREATE FUNCTION outlast.note_cache_hit(what json) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO outlast.cache_hits SELECT source.id, hit.id FROM outlast.runs source, outlast.runs hit
+    WHERE source.id = what->>'source' AND hit.id = what->>'run_id' AND source.tenant IS NOT DISTINCT FROM hit.tenant
+    ON CONFLICT DO NOTHING
+$$;
+
+-- The run after it on its thread has been deleted. It cannot be retried, since that one may have done its work.
+ALTER TABLE outlast.runs ADD superseded boolean NOT NULL DEFAULT false;
+
+-- Whoever changes a run holds its lock, and then shares the keys of others to send them mail. Deleting a run waits for
+-- both. So all that are to go are first locked in the way that shuts out no such sharer, parents first.
+-- These functions give up well before Postgres would look for a deadlock, so that it is never a worker that is ended.
+CREATE FUNCTION outlast.lock_trees(ids text[]) RETURNS void LANGUAGE plpgsql SET lock_timeout = '200ms' AS $$
+DECLARE
+    top record;
+BEGIN
+    FOR top IN SELECT id FROM outlast.runs WHERE id = ANY (ids) ORDER BY id LOOP
+        PERFORM FROM outlast.runs WHERE id = top.id FOR NO KEY UPDATE;
+        PERFORM outlast.lock_trees(ARRAY(
+            SELECT id FROM outlast.runs WHERE parent = top.id AND retained AND ended_at IS NULL
+        ));
+    END LOOP;
+END $$;
+
+-- A copy shares its source's key while it commits, so none can once this returns.
+CREATE FUNCTION outlast.shut_out_copies(ids text[]) RETURNS void LANGUAGE sql SET lock_timeout = '200ms' AS $$
+    SELECT outlast.lock_trees(ids);
+    SELECT FROM outlast.runs WHERE id = ANY (ids) ORDER BY id FOR UPDATE;
+$$;
+
+-- Delete runs with their children and keys. A worker that holds one of their tasks finds it gone, and cannot commit.
+-- An agent may have any number of ended ops, so those are left for later batches.
+CREATE OR REPLACE FUNCTION outlast.delete_runs(ids text[], erasure text)
+RETURNS integer LANGUAGE plpgsql SET lock_timeout = '200ms' AS $$
+DECLARE
+    run outlast.runs;
+    wanted text COLLATE "C";
+    owner_id text;
+    deleted integer := 0;
+BEGIN
+    PERFORM outlast.lock_trees(ids);
+    FOR wanted IN SELECT unnest(ids) COLLATE "C" ORDER BY 1 LOOP
+        SELECT * INTO run FROM outlast.runs WHERE id = wanted FOR UPDATE;
+        CONTINUE WHEN NOT FOUND;
+        owner_id := split_part(run.id, ':', 1);
+        UPDATE outlast.erasures SET runs_deleted = runs_deleted + 1,
+            entity_states_scrubbed = entity_states_scrubbed + (run.workflow = 'agent')::int,
+            events_scrubbed = events_scrubbed + (SELECT count(*) FROM outlast.events WHERE run_id = run.id),
+            stream_chunks_deleted = stream_chunks_deleted + (SELECT count(*) FROM outlast.previews WHERE run_id = run.id),
+            cache_entries_deleted = cache_entries_deleted + (SELECT count(payload) FROM outlast.answers WHERE run_id = run.id)
+        WHERE id = erasure;
+        UPDATE outlast.runs SET superseded = true WHERE id = run.source AND thread_id = run.thread_id;
+        -- So that a copy of a copy is still found from the original.
+        run.source := coalesce(
+            run.source, (SELECT min(source) FROM outlast.evidence WHERE run_id = run.id), nullif(owner_id, run.id)
+        );
+        UPDATE outlast.runs SET source = run.source WHERE outlast.in_tree(source, run.id);
+        WITH hit AS (DELETE FROM outlast.cache_hits WHERE source = run.id RETURNING run_id)
+        INSERT INTO outlast.cache_hits SELECT run.source, run_id FROM hit WHERE run.source IS NOT NULL ON CONFLICT DO NOTHING;
+        PERFORM outlast.withdraw_questions(run) WHERE erasure IS NOT NULL AND run.workflow <> 'delivery';
+        DELETE FROM outlast.runs WHERE id = run.id;
+        DELETE FROM outlast.data_keys WHERE owner = run.id;
+        IF run.id = owner_id OR EXISTS (SELECT FROM outlast.runs WHERE id = owner_id) THEN
+            PERFORM outlast.discard(json_build_object('place', run.id, 'erasure', erasure));
+        END IF;
+        -- An agent's own history ages with its ops.
+        DELETE FROM outlast.events WHERE run_id = run.parent AND erasure IS NULL AND sequence < (
+            SELECT sequence FROM outlast.events WHERE run_id = run.parent AND at >= run.created_at
+            ORDER BY sequence LIMIT 1
+        );
+        deleted := deleted + 1 + outlast.delete_runs(ARRAY(
+            SELECT id FROM outlast.runs
+            WHERE id > run.id || ':' AND id < run.id || ';' AND (run.workflow <> 'agent' OR ended_at IS NULL)
+            UNION ALL SELECT run_id FROM outlast.evidence WHERE source = run.id AND erasure IS NOT NULL
+        ), erasure);
+    END LOOP;
+    RETURN deleted;
+END $$;
+
+-- A named agent's messages, each stored once for all the ops whose windows hold it. An op adds those that are new to it.
+CREATE TABLE outlast.passages (
+    owner   text COLLATE "C" NOT NULL REFERENCES outlast.runs ON DELETE CASCADE,
+    number  bigint NOT NULL,  -- of the op's run
+    first   bigint NOT NULL,  -- no earlier passage is in its window, or in a later op's
+    op      text COLLATE "C" REFERENCES outlast.runs ON DELETE SET NULL,
+    payload bytea NOT NULL,
+    PRIMARY KEY (owner, number)
+);
+CREATE INDEX passages_of_an_op ON outlast.passages (op) WHERE op IS NOT NULL;
+
+CREATE FUNCTION outlast.add_passage(what json) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO outlast.passages SELECT parent, number, (what->>'first')::bigint, id, decode(what->>'payload', 'base64')
+    FROM outlast.runs WHERE id = what->>'run_id'
+$$;
+
+CREATE FUNCTION outlast.drop_unread_passages() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM outlast.passages p WHERE owner = NEW.owner AND number BETWEEN NEW.first AND NEW.number AND op IS NULL AND (
+        SELECT first <= p.number FROM outlast.passages
+        WHERE owner = p.owner AND number > p.number AND op IS NOT NULL ORDER BY number LIMIT 1
+    ) IS NOT TRUE;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER drop_unread_passages AFTER UPDATE OF op ON outlast.passages
+FOR EACH ROW EXECUTE FUNCTION outlast.drop_unread_passages();
