@@ -158,7 +158,7 @@ def test_a_tenants_key_undoes_no_pause_from_above(desk, paused_by, role, undone)
 def test_mail_that_reaches_a_run_just_as_it_ends_is_dropped(desk, sql):
     deployment = desk(Bot())
     run_id = deployment.client.start("lead", "go").run_id
-    step_until(deployment, lambda: sql("SELECT FROM outlast.tasks WHERE run_id = %s AND type = 'mail'", run_id))
+    step_until(deployment, lambda: sql("SELECT name FROM outlast.tasks WHERE run_id = %s AND type = 'mail'", run_id))
     sql("CREATE TEMPORARY TABLE mail AS SELECT * FROM outlast.tasks WHERE type = 'mail'")
     deployment.client.cancel(run_id)
     sql("INSERT INTO outlast.tasks SELECT * FROM mail ON CONFLICT DO NOTHING")

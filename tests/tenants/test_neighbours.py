@@ -149,13 +149,13 @@ def test_an_agent_stores_each_message_once_and_retention_takes_what_no_window_ho
     incarnation = tell(deployment, *said).incarnation
     for action in ["pause", "resume"] * 110:
         client.control(AGENT, action)
-    last = f"{incarnation}:s14"
-    [(stored,)] = sql(
-        "SELECT sum(length(payload)) FROM (SELECT run_id, payload FROM outlast.events"
-        " UNION ALL SELECT op, payload FROM outlast.passages) AS each WHERE run_id = %s",
-        last,
+    stored = dict(
+        sql(
+            "SELECT run_id, sum(length(payload)) FROM (SELECT run_id, payload FROM outlast.events"
+            " UNION ALL SELECT op, payload FROM outlast.passages) AS each GROUP BY 1"
+        )
     )
-    assert stored < 5500  # its window alone would be more
+    assert stored[f"{incarnation}:s14"] < 2 * stored[f"{incarnation}:s2"]  # a copy of its window would triple it
     for text in ("one", "two"):
         deployment.advance(2 * DAY)
         deployment.redeploy(deployment._harness)
