@@ -20,6 +20,7 @@ SYSTEMS_OF = {
     "turns": [*DURABLE, "Plain Pydantic AI", "Floor"],
     "resume": [name for name in DURABLE if "unchained" not in name],
     "concurrent": DURABLE,
+    "steps": ["Outlast", "DBOS"],
     "share": ["Outlast"],
     "waiting": ["Outlast"],
     "budget": ["Outlast"],
@@ -36,6 +37,8 @@ BESIDE_PEERS = {
     "messages": "Messages a turn",
     "kib": "KiB stored, N = 200",
     "resume_ms": "ms to resume at turn 200",
+    "ms_1000_steps": "ms for a function of 1,000 steps",
+    "ms_10000_steps": "ms for one of 10,000",
     "runs_per_s": "Runs a second, 100 of N = 5",
 }
 # What each function imports before its first piece of work. The activity function's app is the example's.

@@ -62,6 +62,14 @@ def concurrent(system, sql):
     return {"runs_per_s": 100_000 / milliseconds(system.run, 5, 100)}
 
 
+def steps(system, sql):
+    """A function whose async steps each return a number."""
+    system.set_up()
+    system.steps(10)
+    short = statistics.median(milliseconds(system.steps, 1000) for _ in range(3))
+    return {"ms_1000_steps": short, "ms_10000_steps": milliseconds(system.steps, 10_000)}
+
+
 def die(system, sql):
     system.set_up()
     os.environ["DIE"] = "1"

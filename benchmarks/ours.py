@@ -6,8 +6,8 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from datetime import UTC, datetime
 from queue import SimpleQueue
 
-from benchmarks.workload import NO_LIMITS, make_agent
-from outlast import Harness
+from benchmarks.workload import NO_LIMITS, double, make_agent
+from outlast import Harness, step
 from outlast.activities import AgentActivities
 from outlast.api.resolver import Services
 from outlast.engine.database import Database
@@ -20,12 +20,19 @@ from outlast_functions import activity, api, migrate, sweeper, workflow
 KEY = "bench"
 
 
+async def many_steps(count: int) -> str:
+    for number in range(count):
+        await step("double", double, number)
+    return "done"
+
+
 class Outlast:
     chain = True
 
     def __init__(self, url):
         self.url, self.harness, self.messages, self.threads = url, Harness(), 0, None
         self.harness.add(make_agent(), max_steps=10_000, max_request_bytes=64 << 20, usage_limits=NO_LIMITS)
+        self.harness.workflow(many_steps)
         self.cloud = MemoryCloud(lambda: datetime.now(UTC))
         self.engine, ours, theirs = (self.cloud.engine(Database(lambda: url)) for _ in range(3))
         self.services = Services(theirs)
@@ -43,6 +50,11 @@ class Outlast:
         started = [self.request("POST", "/v1/runs", {"kind": "bench", "input": str(turns)}) for _ in range(runs)]
         self.drain()
         return [self.request("GET", f"/v1/runs/{run['run_id']}")["output"] for run in started]
+
+    def steps(self, count):
+        run = self.request("POST", "/v1/runs", {"kind": "many_steps", "input": count})
+        self.drain()
+        return [self.request("GET", f"/v1/runs/{run['run_id']}")["output"]]
 
     def resume(self):
         """The lost worker's lease is taken to have ended."""

@@ -63,7 +63,15 @@ class Dbos(Plain):
         async def one(turns):
             return await plain(turns)
 
-        self.one = one
+        double = DBOS.step()(workload.double)
+
+        @DBOS.workflow()
+        async def many_steps(count):
+            for number in range(count):
+                await double(number)
+            return "done"
+
+        self.one, self.steps = one, lambda count: [self.loop.run(many_steps(count))]
 
     def set_up(self):
         self.dbos.launch()

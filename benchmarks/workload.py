@@ -64,3 +64,7 @@ def make_team():
     harness.add(Agent(FunctionModel(plan), name="bench"), mandate={"peers": ["child"]}, parallel_children=8)
     harness.add(Agent(FunctionModel(work), name="child"))
     return harness
+
+
+async def double(number: int) -> int:
+    return 2 * number

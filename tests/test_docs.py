@@ -77,6 +77,13 @@ def test_the_workspace_sample_saves_a_file(outlast_deploy):
     assert client.read_file(client.wait(client.start("writer", "hi").run_id).run_id, "draft.md") == b"a"
 
 
+def test_the_function_sample_publishes_after_consent(outlast_deploy):
+    client = outlast_deploy(run_sample("docs/functions.md").harness).client
+    run = client.wait(client.start("article", "Otters").run_id)
+    client.answer(run.run_id, "consent", True)
+    assert client.wait(run.run_id).output.startswith("Published")
+
+
 def test_the_mesh_sample_offers_a_peer():
     assert manifest_of(run_sample("docs/mesh.md").harness).kinds["planner"].options(MeshOptions).mandate.peers == (
         "researcher",

@@ -64,7 +64,7 @@ def worker() -> Worker:
     settings, engine = runtime.settings(), runtime.engine()
     url, secret = settings.webhook_url, settings.webhook_secret
     webhook = Webhook(url, secret, settings.api_url) if url and secret else None
-    activities = AgentActivities(engine, load_harness(settings.app), webhook)
+    activities = AgentActivities(engine, load_harness(settings.app), webhook, settings.api_url)
     export_spans_if_asked()
     gc.freeze()  # all that was imported is here to stay, and every full collection would walk it
     return Worker(engine, activities, lease_seconds=settings.lease_seconds, chain=settings.chain)

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from outlast.client.asynchronous import AsyncClient
     from outlast.client.connection import ApiError
     from outlast.features.delivery import Delivery
+    from outlast.features.deps import Carried
+    from outlast.features.durable.calls import sleep, step, wait_for
+    from outlast.features.durable.steps import StepFailed
     from outlast.features.mesh.mcp import send_mandate
     from outlast.features.sampling.scorers import Attempt, ExactMatch, JsonSchema, Judge
     from outlast.harness import Harness
@@ -27,6 +30,7 @@ _HOMES = {
     "Approval": "wire",
     "AsyncClient": "client.asynchronous",
     "Attempt": "features.sampling.scorers",
+    "Carried": "features.deps",
     "Client": "client",
     "ExactMatch": "features.sampling.scorers",
     "JsonSchema": "features.sampling.scorers",
@@ -43,16 +47,21 @@ _HOMES = {
     "Run": "wire",
     "RunInfo": "loop.context",
     "RunNotCompleted": "wire",
+    "StepFailed": "features.durable.steps",
     "ToolCall": "loop.policy",
     "current_call": "loop.context",
     "send_mandate": "features.mesh.mcp",
+    "sleep": "features.durable.calls",
+    "step": "features.durable.calls",
     "temporary_deployment": "local.in_process",
+    "wait_for": "features.durable.calls",
 }
 __all__ = [
     "ApiError",
     "Approval",
     "AsyncClient",
     "Attempt",
+    "Carried",
     "Client",
     "Delivery",
     "Deny",
@@ -69,10 +78,14 @@ __all__ = [
     "RunInfo",
     "RunNotCompleted",
     "SelfHealing",
+    "StepFailed",
     "ToolCall",
     "current_call",
     "send_mandate",
+    "sleep",
+    "step",
     "temporary_deployment",
+    "wait_for",
 ]
 
 if not TYPE_CHECKING:

@@ -12,6 +12,7 @@ from outlast.engine.worker import Claim, Outcome
 from outlast.harness import Harness, definition_of
 from outlast.logs import log_error
 from outlast.loop import notify
+from outlast.loop.context import STEPS_IN_FLIGHT
 from outlast.loop.feature import load_all, load_named
 from outlast.loop.hooks import StepHooks
 from outlast.loop.phases import run_phases
@@ -24,8 +25,8 @@ from outlast.loop.worker import WorkerContext
 
 
 class AgentActivities:
-    def __init__(self, engine: Engine, harness: Harness, webhook: notify.Webhook | None) -> None:
-        self._worker = WorkerContext(engine, harness, webhook, Runner(), Transcripts(engine))
+    def __init__(self, engine: Engine, harness: Harness, webhook: notify.Webhook | None, api_url: str = "") -> None:
+        self._worker = WorkerContext(engine, harness, webhook, Runner(), Transcripts(engine), api_url)
         self._warm: WeakKeyDictionary[Transcript, WarmMessages] = WeakKeyDictionary()
         self._hooks: Sequence[type[StepHooks]] = load_all("step")
         self._others: Mapping[str, Callable[[WorkerContext, Claim], list[Outcome]]] = {
@@ -34,15 +35,19 @@ class AgentActivities:
         }
 
     def perform(self, claim: Claim, revoked: Future[None]) -> list[Outcome]:
-        with step_span(claim):
-            other = self._others.get(claim.task.type)
-            return other(self._worker, claim) if other else self._take_step(claim, revoked)
+        other = self._others.get(claim.task.type)
+        STEPS_IN_FLIGHT.add(self)
+        try:
+            with step_span(claim):
+                return other(self._worker, claim) if other else self._take_step(claim, revoked)
+        finally:
+            STEPS_IN_FLIGHT.discard(self)
 
     def _take_step(self, claim: Claim, revoked: Future[None]) -> list[Outcome]:
         run, worker, hooks = claim.run, self._worker, [make() for make in self._hooks]
 
         def cannot_begin(code: str, cause: BaseException | str) -> list[Outcome]:
-            type = "turn_failed" if claim.task.type == "model" else "tool_failed"
+            type = "tool_failed" if claim.task.type == "tool" else "turn_failed"
             facts = LoopFacts(kind_is_gone=True, blocked=True) if code == "unknown_kind" else LoopFacts(is_corrupt=True)
             outcome = failure(type, code, cause, facts=facts)
             return [replace(outcome, hooks=[sql for each in hooks for sql in each.record_without_step(claim)])]
@@ -62,7 +67,9 @@ class AgentActivities:
         harness = self._worker.harness
         if type == "model":
             return harness.model_timeout + harness.policy_timeout
-        return harness.tool_timeout if type == "tool" else max(harness.hook_timeout, 3 * notify.TIMEOUT_SECONDS)
+        return (
+            harness.tool_timeout if type in ("tool", "enter") else max(harness.hook_timeout, 3 * notify.TIMEOUT_SECONDS)
+        )
 
     @property
     def must_retire(self) -> bool:

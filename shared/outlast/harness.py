@@ -1,12 +1,13 @@
 """The user's agents, and how each may run."""
 
+import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import timedelta
 from importlib.util import find_spec
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
-from pydantic_ai import AgentSpec, FunctionToolset, UsageLimits
+from pydantic_ai import Agent, AgentSpec, FunctionToolset, UsageLimits
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.models import Model
 
@@ -20,6 +21,7 @@ from outlast.features.spend import Price
 from outlast.features.workspace import WorkspaceOptions
 from outlast.loop.context import RunInfo
 from outlast.loop.definition import Definition, Profile
+from outlast.loop.function import Function
 from outlast.loop.manifest import Manifest
 from outlast.loop.names import KIND_PATTERN
 from outlast.loop.policy import Policy, Rules
@@ -28,11 +30,12 @@ from outlast.loop.tools import labels_of, retries_of
 from outlast.preset import Preset, build_agent
 
 MAX_SCORE_SECONDS = 13 * 60
+Body = TypeVar("Body", bound=Callable[..., Awaitable[Any]])
 Switched: TypeAlias = bool | Mapping[str, Any] | None
 
 
-class ProfileArguments(TypedDict, total=False):
-    """`Profile`, as a caller may write it. It is only for type checkers and editors."""
+class WorkflowArguments(TypedDict, total=False):
+    """The part of `Profile` that means something for a function."""
 
     max_steps: int
     max_total_tokens: int | None
@@ -45,6 +48,15 @@ class ProfileArguments(TypedDict, total=False):
     read_only: bool
     loop_guard: bool
     usage_limits: UsageLimits | Mapping[str, Any] | None
+    mandate: Switched
+    flow_rules: str | Sequence[str | Mapping[str, Any]]
+    mesh: str | None
+    tenant: str | None
+
+
+class ProfileArguments(WorkflowArguments, total=False):
+    """`Profile`, as a caller may write it. It is only for type checkers and editors."""
+
     allow_system: bool
     allow_history: bool
     tool_recovery: Literal["never", "declared", "always"]
@@ -69,15 +81,11 @@ class ProfileArguments(TypedDict, total=False):
     episodes: Switched
     workspace: Switched
     sandbox: Switched
-    mandate: Switched
     peer_bounds: Mapping[str, Mapping[str, Any]]
     parallel_children: int
     answer_limit: int | None
-    flow_rules: str | Sequence[str | Mapping[str, Any]]
     recheck: Literal["each_call", "until_approved"]
     route: str | None
-    mesh: str | None
-    tenant: str | None
 
 
 class Harness:
@@ -99,6 +107,7 @@ class Harness:
         consolidation: Mapping[str, Any] | None = None,
         on_live: Callable[[RunInfo, dict[str, Any]], object] | None = None,
         prices: Mapping[str, Mapping[str, float]] | None = None,
+        strict_deps: bool = False,
     ) -> None:
         if tool_output_limit < 0 or max_result_bytes < 0:
             raise ValueError("`tool_output_limit` and `max_result_bytes` cannot be negative; 0 means no cap.")
@@ -122,6 +131,7 @@ class Harness:
         self._schedules: dict[str, Schedule] = {}
         self._peers: dict[str, DurablePeer] = {}
         self.on_live = on_live
+        self.strict_deps = strict_deps
         self.prices = {model: Price.model_validate(price) for model, price in (prices or {}).items()}
         self._definitions: dict[str, Definition] = {}
 
@@ -146,14 +156,57 @@ class Harness:
             agent = build_agent(agent, build or {})
         elif build:
             raise TypeError("`build` is for a preset or a spec; this agent is already built.")
-        name = agent.name or ""
-        if not re.fullmatch(KIND_PATTERN, name):
-            raise ValueError(f"An agent needs a `name` of 1 to 64 of a-z, 0-9, _ and -; this one has {agent.name!r}.")
+        definition = Definition(agent, Profile.model_validate(from_preset | profile), policies, deps, input_factory)
+        self._offer(definition, accept_capabilities)
+
+    @overload
+    def workflow(self, function: Body, /) -> Body: ...
+
+    @overload
+    def workflow(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        policy: Policy | Sequence[Policy] = (),
+        deps: Callable[[RunInfo], Any] | None = None,
+        **bounds: Unpack[WorkflowArguments],
+    ) -> Callable[[Body], Body]: ...
+
+    def workflow(
+        self,
+        function: Body | None = None,
+        /,
+        *,
+        name: str | None = None,
+        policy: Policy | Sequence[Policy] = (),
+        deps: Callable[[RunInfo], Any] | None = None,
+        **bounds: Unpack[WorkflowArguments],
+    ) -> Body | Callable[[Body], Body]:
+        """Offer an async function as a kind, under its own name. The policy and bounds bind the agents that it runs."""
+        if unknown := bounds.keys() - WorkflowArguments.__optional_keys__:
+            raise TypeError(
+                f"A workflow takes no `{min(unknown)}`. Give it to `harness.add`, for the agent that needs it."
+            )
+
+        def offer(body: Body) -> Body:
+            function, policies = Function(body), (policy,) if callable(policy) else tuple(policy)
+            if function.takes_deps != bool(deps):
+                raise TypeError("A workflow has a parameter named `deps` if, and only if, it is given `deps=`.")
+            stand_in = Agent(name=name or body.__name__, description=inspect.getdoc(body))
+            self._offer(Definition(stand_in, Profile.model_validate(bounds), policies, deps, None, function))
+            return body
+
+        return offer(function) if function else offer
+
+    def _offer(self, definition: Definition, accept_capabilities: Sequence[type] = ()) -> None:
+        name = definition.agent.name
+        if not (name and re.fullmatch(KIND_PATTERN, name)):
+            raise ValueError(f"An agent needs a `name` of 1 to 64 of a-z, 0-9, _ and -; this one has {name!r}.")
         if name in self._definitions:
             raise ValueError(f"This harness already has an agent named {name!r}.")
-        definition = Definition(agent, Profile.model_validate(from_preset | profile), policies, deps, input_factory)
         _check(definition)
-        refuse_unsteppable(agent, accept_capabilities)
+        refuse_unsteppable(definition.agent, accept_capabilities)
         self._definitions[name] = definition
 
     def schedule(self, name: str, kind: str, *, tenant: str | None = None, **heartbeat: Any) -> None:
@@ -209,6 +262,12 @@ def _check(definition: Definition) -> None:
 
 def definition_of(harness: Harness, kind: str) -> Definition | None:
     return harness._definitions.get(kind)
+
+
+def kind_of(harness: Harness, agent: AbstractAgent[Any, Any]) -> Definition | None:
+    """If this very agent was added."""
+    definition = harness._definitions.get(agent.name or "")
+    return definition if definition and definition.agent is agent else None
 
 
 def manifest_of(harness: Harness) -> Manifest:

@@ -90,6 +90,7 @@ KEYLESS = {
     "GET /v1/links/{run_id}/{signal}",
     "POST /v1/links/{run_id}/{signal}",
     "POST /v1/links/{run_id}/{signal}/form",
+    "POST /v1/links/{run_id}/{signal}/result",
 }
 
 

@@ -50,13 +50,14 @@ class World:
 
         return FunctionModel(respond, **options)
 
-    def agent(self, *replies, tools=(), profile=None, **options):
+    def agent(self, *replies, tools=(), profile=None, with_echo=True, **options):
         """It has the tool `echo`, besides those given."""
 
         async def echo(text: str = "") -> str:
             return self.did("echo", text)
 
-        return Agent(self.model(*replies, profile=profile), name="support", tools=[echo, *tools], **options)
+        tools = [echo, *tools] if with_echo else tools
+        return Agent(self.model(*replies, profile=profile), name="support", tools=tools, **options)
 
 
 def plain(value):

@@ -11,6 +11,7 @@ from pydantic_ai_harness.ask_user import AskUserResponse
 from pydantic_ai_harness.memory import SqliteMemoryStore
 from pydantic_ai_harness.planning import SqlitePlanStore
 from pydantic_ai_harness.repair_tool_arguments import RepairToolArguments
+from pydantic_ai_harness.system_reminders import Reminder
 
 from outlast import Harness
 from tests.bridge.differential import call, differences, under_agent_run, under_outlast
@@ -73,11 +74,17 @@ MATCHING = {
         lambda _: harness.OutputGuardrail(lambda output: output == "done" or GuardrailResult.retry("politely")),
         ["rude"],
     ),
+    "Planning": (lambda _: harness.Planning(), [PLAN, call("read_plan"), *ECHOES]),
     "RepairToolArguments": (lambda _: RepairToolArguments(), [ToolCallPart("echo", "{'text': 'one',")]),
     "ReportContextUsage": (reporting, ECHOES),
     "Skills": (skills, [call("load_capability", id="feeding"), *ECHOES]),
     "SlidingWindowCompaction": (lambda _: window(), ECHOES),
     "SubAgents": (lambda _: sub_agents(), [DELEGATE, DELEGATE]),
+    "SubAgents with a limit": (lambda _: sub_agents(max_calls=1), [DELEGATE, DELEGATE]),
+    "SystemReminders": (
+        lambda _: harness.SystemReminders([Reminder("Once", max_fires=1), Reminder("Often", interval=2)]),
+        ECHOES,
+    ),
     "SummarizingCompaction": (summarizing, ECHOES),
     "TieredCompaction": (lambda _: harness.TieredCompaction([window()], target_tokens=1), ECHOES),
     "ToolGuardrail": (lambda _: harness.ToolGuardrail(guard_tools), ECHOES),
@@ -123,17 +130,15 @@ def test_a_capability_that_is_let_in_matches_agent_run(deploy, name):
         (lambda: harness.DynamicWorkflow(agents=[helper()]), "Use `SubAgents`"),
         (lambda: harness.FileSystem(), "Use it on a file system that all workers share"),
         (lambda: harness.Memory(), "PostgresMemoryStore"),
-        (lambda: harness.Planning(), "PostgresPlanStore"),
+        (lambda: planning("store"), "PostgresPlanStore"),
         (lambda: harness.RepoContext(Path()), "state for a run in memory"),
         (lambda: harness.Shell(), "Use a tool that runs commands in a sandbox"),
         (lambda: PrefixTools(harness.Shell(), prefix="x"), "Shell"),
         (lambda: type("OwnShell", (harness.Shell,), {})(), "OwnShell"),
         (lambda: harness.SpendLimits(), "Use `usage_limits`"),
         (lambda: harness.StepPersistence(), "Use the run's own events"),
-        (lambda: sub_agents(max_calls=1), "counts calls in memory.*Use it without `max_calls`"),
         (lambda: sub_agents(inherit_tools=True), "unseen by its policy"),
         (lambda: sub_agents(include_self=True), "unseen by its policy"),
-        (lambda: harness.SystemReminders(dynamic_reminders=[lambda ctx: "x"]), "Use an instructions function"),
         (lambda: harness.ToolOutputLimits(), "Use `tool_output_limit`"),
         (lambda: harness.TrajectoryJudge(model="test"), "state for a run in memory"),
         (lambda: harness.WarnOnCacheBusts(), "state for a run in memory"),
@@ -165,8 +170,6 @@ def test_a_subclass_that_adds_state_is_refused():
     [
         (lambda _: harness.CodeMode(), [call("run_code", code="x = 1"), call("run_code", code="x")]),
         (lambda _: harness.Memory(), [REMEMBER]),
-        (lambda _: harness.Planning(), [PLAN]),
-        (lambda _: sub_agents(max_calls=1), [DELEGATE, DELEGATE]),
     ],
 )
 def test_what_is_refused_would_have_gone_wrong(deploy, capability, replies):

@@ -33,6 +33,7 @@ WAIT = 120
 def site(tmp_path_factory, outlast_postgres):
     project, deliveries = tmp_path_factory.mktemp("my project"), SimpleQueue()
     shutil.copytree(Path(__file__).parent / "project", project, dirs_exist_ok=True)
+    shutil.copy(EVENTS.parent / "examples/trip.py", project)
     (project / "requirements.txt").write_bytes(
         b"\xef\xbb\xbf# Ours\r\n\r\noutlast[bedrock,local,cdk]\r\npytest\r\nidna\r\n"
     )
@@ -117,6 +118,20 @@ def test_a_deadline_passes_through_a_real_schedule(site):
     assert schedules() == before
 
 
+def test_the_trip_sleeps_for_a_day_and_is_booked_after_its_callback(site):
+    run_id, clock = site.client.start("trip", "Lisbon").run_id, StoppedClock(site.database)
+    assert any(getattr(event, "waits_for", None) == "sleep" for event in site.client.stream(run_id))
+    clock.set(clock.now + timedelta(days=1, seconds=1))
+    [sweeper] = (f for f in site.aws.client("lambda").list_functions()["Functions"] if "sweeper" in f["Handler"])
+    site.aws.client("lambda").invoke(
+        FunctionName=sweeper["FunctionName"], Payload=(EVENTS / "sweeper.json").read_bytes()
+    )
+    [consent] = site.client.wait(run_id, WAIT).deferred
+    site.client.answer(run_id, consent.signal, {"go": True})
+
+    assert site.client.wait(run_id, WAIT).output == ["Booked flights for Lisbon", "Booked hotels for Lisbon"]
+
+
 def test_a_run_waits_across_a_deploy_that_changes_its_prompt_and_tools(site):
     waiting = run(site, "refund")
     app = site.project / "app.py"
@@ -148,6 +163,7 @@ def test_the_bundle_is_precompiled_and_small_and_holds_nothing_local(site):
     assert {p.name for p in agents.iterdir()} == {
         "app.py",
         "stack.py",
+        "trip.py",
         "requirements.txt",
         "outlast",
         "outlast_functions",

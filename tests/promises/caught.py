@@ -1,5 +1,6 @@
 """Runs and agents caught in every kind of wait. `python -m tests.promises.caught` dumps them, once for each format."""
 
+import asyncio
 import base64
 import json
 import random
@@ -13,7 +14,7 @@ from pydantic_ai import ExternalToolset, ToolDefinition
 from pydantic_ai.exceptions import ModelHTTPError
 from werkzeug import Request, Response
 
-from outlast import Harness, Rules, temporary_deployment
+from outlast import Harness, Rules, sleep, step, temporary_deployment, wait_for
 from outlast.engine.workflow import FORMAT_VERSION
 from outlast.local.wsgi import serving
 from tests.agents.bot import Bot, book, remember, step_until, tell
@@ -72,13 +73,20 @@ def build(*, is_down):
     locate = ExternalToolset([ToolDefinition(name="locate", metadata={"effect": "read_only"})])
     asks = {"policy": Rules(write="ask")}
     harness.add(bot.agent(toolsets=[locate]), followups=True, parallel_children=2, **asks, **peers("helper", "far"))
-    harness.add(bot.agent("helper"))
+    harness.add(helper := bot.agent("helper"))
     harness.add(bot.agent("capped"), mesh="desk")
     harness.add(bot.agent("cached"), response_cache=True)
     lasting = dict.fromkeys(("memory", "episodes", "workspace", "context_reset", "followups"), True)
     harness.add(with_files(bot, name="keeper"), heartbeat={"every": 80_000}, deliver=deliver, **lasting)
     harness.peer("far", "keeper/far")
     harness.schedule("nightly", "keeper", every=80_000, prompt="nightly")
+
+    @harness.workflow(policy=Rules(write="ask"))
+    async def function():
+        await step("note", bot.ran.append, ("note",))
+        waits = wait_for("go", int, timeout=9999), sleep("nap", 600), helper.run("approval")
+        return (await asyncio.gather(*waits))[0]
+
     return harness, bot, delivered
 
 
@@ -98,6 +106,7 @@ def catch(deployment):
     ids |= {
         name: client.start("support", name).run_id for name in ("approval", "client", "retry", "later", "batch", "peer")
     }
+    ids["function"] = client.start("function").run_id
     deployment.drain()
     client.steer(ids["approval"], "steered")
     client.set_mesh_budget("desk", "day", tokens=200)

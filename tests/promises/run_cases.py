@@ -1,9 +1,12 @@
 """A way to provoke each stop and each failure, and between them every event. A new one needs a case here."""
 
+import asyncio
+import warnings
 from collections import defaultdict
 
 from tests.promises.facts import of_values
 from tests.promises.sample_app import App, webhook
+from tests.scripted import Script, call
 
 # What is inside these is the user's own, or is keyed by an id.
 _OPAQUE = ("arguments", "input", "output", "chosen", "pool", "key")
@@ -180,6 +183,31 @@ def _overfill_a_memory(app):
     return app.client.agent("learner/a").last_error
 
 
+def _run_a_function(app):
+    from outlast import sleep, wait_for  # the first release, which these cases recorded, has neither
+
+    @app.harness.workflow
+    async def function():
+        loser = asyncio.create_task(sleep("long", 999))
+        await sleep("short", 1)
+        loser.cancel()
+        return await wait_for("early", int, timeout=1)
+
+    app.deployment.redeploy(app.harness)
+    app.client.answer((run := app.client.start("function")).run_id, "early", 1)
+    return app.wait(run)
+
+
+def _change_the_deps(app):
+    agent = Script(call("freeze")).agent("freezing")
+    agent.tool(name="freeze")(lambda ctx: ctx.deps.update(frozen=True))
+    app.harness.strict_deps = True
+    app.harness.add(agent, deps=lambda run: {})
+    app.deployment.redeploy(app.harness)
+    with warnings.catch_warnings(action="ignore"):
+        return app.run(kind="freezing")
+
+
 # Each is how it ends, and then any words that tell two cases apart. They run in this order.
 CASES = {
     "completed completed when steered, edited and forked": _steer_edit_and_fork,
@@ -257,6 +285,8 @@ CASES = {
     "failed corrupt_history": _lose_an_event,
     "agent_error episode_lost": _lose_an_episode,
     "agent_error facts_refused": _overfill_a_memory,
+    "completed completed in a function": _run_a_function,
+    "failed deps_changed": _change_the_deps,
 }
 
 

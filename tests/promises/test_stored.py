@@ -37,6 +37,8 @@ def test_a_dump_is_migrated_and_all_that_was_waiting_finishes(outlast_database, 
         for approval in (*client.approvals(), *client.get(ids["adoption"]).approvals):
             client.approve(approval.run_id, approval.signal)
         client.answer(ids["client"], client.get(ids["client"]).deferred[0].signal, "here")
+        if has_function := "function" in ids:  # from format 2
+            client.answer(ids["function"], "go", 7)
         client.control("keeper/far", "resume")
         client.set_mesh_budget("desk", "day", tokens=100_000)
         deployment.advance(timedelta(hours=25))
@@ -47,7 +49,7 @@ def test_a_dump_is_migrated_and_all_that_was_waiting_finishes(outlast_database, 
         assert outputs == ["re: steered", "re: client", "back", "re: followup", "re: check"]
         assert [ended[name].output for name in ("budget", "cache")] == ["re: budget", "re: cache"]
         assert [each.stop for name in ("batch", "peer") for each in ended[name].delegations] == ["completed"] * 3
-        assert sorted(bot.ran) == [("jot",), *[("refund", 1)] * 3]  # and no recorded step again
+        assert sorted(bot.ran) == [("jot",), *[("refund", 1)] * (3 + has_function)]  # and no recorded step again
         assert (client.profile("support").active, client.agent("capped/parked").last_answer) == ("v2", "re: parked")
         assert {"re: keep", "re: followup", "re: tick", "re: nightly"} <= {*delivered}
 

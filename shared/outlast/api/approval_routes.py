@@ -41,7 +41,11 @@ def list_approvals(
 @app.endpoint("POST /v1/runs/<run_id>/signals/<signal>", "caller", wire.Decided, max_body=MAX_SIGNAL_BYTES)
 def send_signal(run_id: str, signal: str, answer: Signal) -> Reply:
     """Answer a client tool's call or, with the role `approver`, approve, edit or reject a call"""
-    wait = waits.find(request.engine, request.run(run_id).id, signal)
+    run = request.run(run_id)
+    others = (hooks.other_signal(run, signal, answer) for hooks in api_hooks())
+    wait = waits.find(request.engine, run.id, signal) or next(filter(None, others), None)
+    if isinstance(wait, wire.Decided):
+        return reply(wait)
     if wait is None:
         raise Problem(404, "signal_not_found", f"Run {run_id} has never waited on {signal}.")
     if wait.type != RESULT:

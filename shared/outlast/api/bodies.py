@@ -5,7 +5,7 @@ import re
 from codecs import BOM_UTF8
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 from pydantic_core import from_json
 
 from outlast.api.content import ClientToolsets, Input
@@ -36,7 +36,12 @@ class RunSettings(Narrowing, Body):
 
 class LoopStart(RunSettings):
     kind: str = Field(description="The agent's name.")
-    input: Input | None = Field(None, description="Not needed to go on from a state, or with an `input_factory`.")
+    input: Input | JsonValue = Field(
+        None,
+        union_mode="left_to_right",
+        description="For an agent, as in a steer; it is not needed to go on from a state, or with an `input_factory`."
+        " For a function, any JSON that fits its parameter.",
+    )
     thread_id: Plain | None = Field(None, description="Continues that thread, or begins one with that id.")
     system: str | None = Field(None, description="Further instructions. The agent must allow them.")
     history: list[Json] | None = Field(None, description="Earlier messages. The agent must allow them.")

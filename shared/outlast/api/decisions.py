@@ -17,7 +17,9 @@ def decide(engine: Engine, wait: waits.Wait, signal: Signal, by: str) -> wire.De
     answer = signal.stored()
     if not wait.closed_as:
         if signal.arguments is not None and wait.type == APPROVAL and not wait.overdue:
-            _check_arguments(signal.arguments, engine.codec.decode(wait.run_id, wait.question))
+            question = engine.codec.decode(wait.run_id, wait.question)  # a client tool's schema is the caller's
+            tool = f"`{question['tool']}`"
+            check_against(question["schema"], signal.arguments, "invalid_arguments", "arguments", tool, trusted=False)
         entry = audit.entry(by, "decided", wait.tenant, run_id=wait.run_id, signal=wait.signal, decision=signal.name)
         audited = [entry] if signal.decision else []  # a client tool's result is no decision
         wait = waits.answer(engine, wait, {"decision": signal.name, "by": by}, answer, audited)
@@ -32,14 +34,16 @@ def why_closed(engine: Engine, wait: waits.Wait) -> str:
     if wait.closed_as == "wait_answered" and wait.answer:
         decision = engine.codec.decode(wait.run_id, wait.answer).get("decision", "answered")
         return f"the call was already decided ({decision})"
-    return "the run has ended" if wait.closed_as == "run_ended" else "the deadline has passed"
+    known = {"run_ended": "the run has ended", "wait_expired": "the deadline has passed"}
+    return known.get(wait.closed_as or "", "the run no longer waits for it")
 
 
-def _check_arguments(arguments: Json, question: Json) -> None:
+def check_against(schema: Json, value: object, code: str, name: str, owner: str, *, trusted: bool = True) -> None:
     try:
-        error = misfit(question["schema"], arguments, trusted=False)  # a client tool's is the caller's
+        error = misfit(schema, value, trusted=trusted)
     except (TooSlow, ValueError) as cause:
-        raise Problem(422, "invalid_arguments", f"The edit was not taken: {cause}.") from None
+        raise Problem(422, code, f"{name} was not taken: {cause}.") from None
     if error:
-        where = ".".join(map(str, ["arguments", *error["path"]]))
-        raise Problem(422, "invalid_arguments", f"{where} does not fit `{question['tool']}`: {error['message']}")
+        raise Problem(
+            422, code, f"{'.'.join(map(str, [name, *error['path']]))} does not fit {owner}: {error['message']}"
+        )

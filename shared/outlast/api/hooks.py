@@ -16,6 +16,7 @@ from outlast.loop.feature import load_all, refuse_shared
 from outlast.loop.hooks import Hooks, Prepared
 from outlast.loop.limits import Limits
 from outlast.loop.manifest import Kind
+from outlast.wire import Decided
 
 
 class ApiHooks(Hooks):
@@ -56,6 +57,9 @@ class ApiHooks(Hooks):
 
     def approval_type(self, run: Run) -> str | None:
         """Of the waits that this run lists as its `approvals`, if they are not tool calls."""
+
+    def other_signal(self, run: Run, name: str, signal: Signal) -> Wait | Decided | None:
+        """No wait has that signal: the one that it stands for, or what has become of the answer."""
 
     def answer(self, wait: Wait, signal: Signal) -> None:
         """May refuse an answer to a wait."""

@@ -26,7 +26,7 @@ Token = Annotated[str, Query()]
 def show_link(run_id: str, signal: str, token: Token = "") -> Reply:
     """Show a call and the three choices; it never decides"""
     try:
-        wait, question = _open_link(run_id, signal, token)
+        wait, question = open_link(run_id, signal, token)
     except Problem as problem:
         if not _from_browser():
             raise
@@ -43,7 +43,7 @@ def show_link(run_id: str, signal: str, token: Token = "") -> Reply:
 @app.endpoint("POST /v1/links/<run_id>/<signal>", "anyone", wire.Decided, max_body=MAX_SIGNAL_BYTES)
 def decide_by_link(run_id: str, signal: str, decision: Signal, token: Token = "") -> Reply:
     """Approve, edit or reject a call"""
-    wait, _ = _open_link(run_id, signal, token)
+    wait, _ = open_link(run_id, signal, token)
     return reply(decide(request.engine, wait, decision, by="link"))
 
 
@@ -52,7 +52,7 @@ def decide_by_form(run_id: str, signal: str, token: Token = "") -> Reply:
     """Take the form on a link's page"""
     form = dict(parse_qsl(request.body.decode(errors="replace")))
     try:
-        wait, _ = _open_link(run_id, signal, token)
+        wait, _ = open_link(run_id, signal, token)
         decided = decide(request.engine, wait, _decision(form), by="link")
     except Problem as problem:
         advice = " Go back to correct it." if problem.status in (400, 422) else ""
@@ -70,10 +70,11 @@ def _decision(form: dict[str, str]) -> Signal:
         raise invalid(error.errors()) from None
 
 
-def _open_link(run_id: str, signal: str, token: str) -> tuple[waits.Wait, Json]:
+def open_link(run_id: str, signal: str, token: str, kept_as: str = "token") -> tuple[waits.Wait, Json]:
     wait = waits.find(request.engine, run_id, signal)
     question = request.engine.codec.decode(wait.run_id, wait.question) if wait else None
-    if not (wait and question and hmac.compare_digest(token.encode(errors="replace"), question["token"].encode())):
+    secret = question and question.get(kept_as)
+    if not (wait and question and secret and hmac.compare_digest(token.encode(errors="replace"), secret.encode())):
         raise Problem(403, "invalid_link", "This link is not valid: its token does not belong to this approval.")
     if wait.overdue:
         raise Problem(410, "link_expired", f"This link expired at {wait.deadline.isoformat(timespec='seconds')}.")

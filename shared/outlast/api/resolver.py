@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from outlast.api import keys
 from outlast.api.bodies import MAX_BODY_BYTES, parse_json, read_body
 from outlast.api.problems import Problem, invalid
-from outlast.engine import runs
+from outlast.engine import history, runs
 from outlast.engine.change import NoSuchRun
 from outlast.engine.codec import owner_of
 from outlast.engine.core import Engine
@@ -27,6 +27,7 @@ from outlast.engine.rows import Run
 from outlast.engine.workflow import Json, NewerFormat
 from outlast.logs import log_error
 from outlast.loop.state import LOOP, OF_AN_AGENT
+from outlast.loop.stored import LoopFacts, facts_in
 from outlast.loop.transcript import Transcripts
 from outlast.wire import Key, ProblemDetails, Role
 
@@ -65,11 +66,14 @@ class _Request(threading.local):
     def run(self, run_id: str) -> Run:
         return self.any_run(run_id, LOOP)
 
-    def conversation(self, run_id: str) -> Run:
+    def conversation(self, run_id: str, *, or_function: bool = False) -> Run:
         if (run := self.run(run_id)).purpose not in OF_AN_AGENT:
             raise Problem(
                 409, "not_an_agent_run", f"This run's purpose is `{run.purpose}`, so it has no conversation to go on."
             )
+        first = run.state or history.read(self.engine, run.id, 0, 1)[0].data
+        if LoopFacts.of(facts_in(first)).is_function and not or_function:
+            raise Problem(409, "not_an_agent_run", "This run is a function's, so it has no conversation to go on.")
         return run
 
     def any_run(self, run_id: str, workflow: str | None = None) -> Run:

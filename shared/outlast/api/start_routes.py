@@ -4,13 +4,15 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-from pydantic import create_model
+from pydantic import ValidationError, create_model
+from pydantic_core import to_json
 
 from outlast import wire
 from outlast.api.admission import kind_for
-from outlast.api.bodies import ForkRun, LoopStart
+from outlast.api.bodies import ForkRun, LoopStart, Steer
+from outlast.api.decisions import check_against
 from outlast.api.hooks import api_hooks
-from outlast.api.problems import Problem, Reply
+from outlast.api.problems import Problem, Reply, invalid
 from outlast.api.resolver import app, request
 from outlast.api.starting import IdempotencyKey, limits_from, narrowing_in, new_run, resolved, start_once
 from outlast.engine import runs
@@ -19,6 +21,7 @@ from outlast.engine.runs import NewRun
 from outlast.loop.feature import facts_for, features, task_for
 from outlast.loop.hooks import Prepared, joined
 from outlast.loop.limits import Limits
+from outlast.loop.manifest import Kind
 from outlast.loop.state import LOOP, labels_in
 from outlast.loop.stored import FORK, LoopFacts, LoopTask, facts_in
 from outlast.loop.transcript import NoSuchTurn, before_turn
@@ -45,13 +48,14 @@ def _plan(body: LoopStart, tenant: str | None) -> NewRun:
     if body.client_toolsets is not None:
         task |= LoopTask(client_tools=[tool.model_dump() for toolset in body.client_toolsets for tool in toolset])
     kind = kind_for(body.kind, tenant)
+    task |= _checked_input(kind, body)
     if last := thread_id and body.joins_its_thread and runs.last_of_thread(request.engine, tenant, thread_id):
         _check_it_can_follow(last, body)
         labels += labels_in(last.state)
         if not body.state:
             transcript = request.services.transcripts.of(last)
             task |= transcript.as_earlier(transcript.to_go_on_from(last))
-    if body.input is None:
+    if body.input is None and not kind.function:
         if not (kind.has_input_factory or LoopTask.of(task).history or LoopTask.of(task).earlier):
             raise Problem(422, "invalid_request", "body.input: this run has nothing else to start from.")
         task |= LoopTask(make_input=kind.has_input_factory and not LoopTask.of(task).history)
@@ -62,6 +66,20 @@ def _plan(body: LoopStart, tenant: str | None) -> NewRun:
     if last:
         new.thread_position, new.source = (last.thread_position or 0) + 1, last.id
     return reduce(lambda new, hooks: hooks.start(body, kind, new), api_hooks(), new)
+
+
+def _checked_input(kind: Kind, body: LoopStart) -> LoopTask:
+    if not kind.function:
+        try:
+            return (
+                LoopTask() if body.input is None else LoopTask(input=Steer.model_validate({"input": body.input}).input)
+            )
+        except ValidationError as error:
+            raise invalid({**each, "loc": ("body", *each["loc"])} for each in error.errors()) from None
+    if body.input is None and not kind.function.needs_input:
+        return LoopTask(input_is_json=True)
+    check_against(kind.function.input_schema, body.input, "invalid_request", "body.input", "the function's parameter")
+    return LoopTask(input=to_json(body.input).decode(), input_is_json=True)
 
 
 @app.endpoint("POST /v1/runs/<run_id>/fork", "caller", wire.Run, status=201)

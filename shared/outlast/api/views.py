@@ -18,12 +18,13 @@ from outlast.loop.stored import LoopFacts, facts_in
 from outlast.loop.transcript import reply_text
 
 MAX_LISTED_APPROVALS = 500
-_LOST = {"code": "worker_lost", "message": "The worker was lost in every attempt at a model call."}
+_LOST = {"code": "worker_lost", "message": "The worker was lost in every attempt at a model call, or at a function."}
 
 # What an event shows of its payload. Nothing else leaves: a payload may hold a link's token.
 _SHOWN = {
-    "approval_requested": ("tool", "arguments"),
-    "result_requested": ("tool", "arguments"),
+    "approval_requested": ("tool", "arguments", "metadata"),
+    "result_requested": ("tool", "arguments", "metadata"),
+    "turn_postponed": ("failure",),
     "wait_answered": ("arguments", "reason"),
     "steered": ("input",),
     "turn_failed": ("failure",),
@@ -50,6 +51,7 @@ def summary(run: Run) -> Json:
         "retry_of": LoopFacts.of(facts_in(state)).retry_of,
         "kind": run.kind,
         "purpose": run.purpose,
+        "is_function": LoopFacts.of(facts_in(state)).is_function,
         "tenant": run.tenant,
         "status": run.status,
         "stop": run.stop,
@@ -81,7 +83,7 @@ def whole(engine: Engine, run: Run) -> wire.Run:
     result = history.result_of(engine, run)
     details = {name: value for hooks in api_hooks() for name, value in hooks.details(run).items()}
     details |= {"output": result.get("output"), "failure": failure(result) if run.status == "failed" else None}
-    details["waiting"] = waiting(engine, run)
+    details |= {"output_type": result.get("output_type"), "waiting": waiting(engine, run)}
     return wire.Run.model_validate(summary(run) | open_waits_of(engine, run) | details)
 
 

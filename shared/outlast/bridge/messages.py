@@ -10,7 +10,6 @@ from pydantic_ai.messages import (
     ModelRequest,
     ModelRequestPart,
 )
-from pydantic_core import to_jsonable_python
 
 Json: TypeAlias = dict[str, Any]
 
@@ -34,10 +33,6 @@ def load_parts(parts: Sequence[Json]) -> list[ModelRequestPart]:
 def dump_parts(parts: Sequence[ModelRequestPart]) -> list[Json]:
     dumped: list[Json] = dump([ModelRequest(parts)])[0]["parts"]
     return dumped
-
-
-def jsonable(value: object) -> Any:
-    return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="null")
 
 
 def json_size(value: object) -> int:

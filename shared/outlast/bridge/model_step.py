@@ -44,7 +44,7 @@ class Turn:
     messages: list[Json] = field(default_factory=list)
     carry: Json = field(default_factory=dict)
     calls: list[RequestedCall] = field(default_factory=list)
-    output: Json | None = None  # {"value": ...} once the run has its output
+    output: Json | None = None  # {"output": ...} and its type, once the run has one
     capped: bool = False  # the response was cut off at the output cap
     over_usage_limit: bool = False
     steers: int = 0  # how many of them its request carried
@@ -97,7 +97,7 @@ class ModelStep:
         if run.result:  # only now: `after_run` may change the output, and `on_run_error` may supply one
             if not (output and output.data.output is run.result.output):
                 submissions.check(run.result.output, opening.agent)
-            turn.output = {"value": codec.jsonable(run.result.output)}
+            turn.output = submissions.answer_in(run.result, opening.agent)
             # A steer may yet come, and the run go on with a request that holds only that.
             turn.carry = replace(Carry.of(run, copy(self.usage)), next_request=ModelRequest([])).dump()
         return self._with_messages(turn, run.all_messages())

@@ -15,6 +15,8 @@ from pydantic_ai.capabilities import (
 )
 from pydantic_ai.durable_exec import DurabilityEngineSpec
 
+from outlast.bridge.capability_state import how_to_carry
+
 _ENGINE = DurabilityEngineSpec(
     engine_name="Outlast", durable_unit_noun="step", durable_container_noun="run", replays_orchestrator_code=False
 )
@@ -55,14 +57,13 @@ _EQUIVALENTS = {
     "DynamicWorkflow": "`SubAgents`",
     "FileSystem": "it on a file system that all workers share",
     "Memory": f"{_SHARED_STORE}, such as `PostgresMemoryStore`",
-    "Planning": f"{_SHARED_STORE}, such as `PostgresPlanStore`",
+    "Planning": f"it with no `store`, or {_SHARED_STORE}, such as `PostgresPlanStore`",
     "ReinjectSystemPrompt": "it without `replace_existing`: a caller's history already loses its system prompts",
     "RetryOnModelErrors": "Outlast's own retries, which are always on and hold no worker",
     "Shell": "a tool that runs commands in a sandbox outside the worker",
     "SpendLimits": f"`usage_limits`, or {_SHARED_STORE}",
     "StepPersistence": "the run's own events and messages",
-    "SubAgents": "it without `max_calls`, `inherit_tools` and `include_self`, and limit delegation with a policy",
-    "SystemReminders": "an instructions function",
+    "SubAgents": "it without `inherit_tools` and `include_self`",
     "ToolBudgets": "`usage_limits=UsageLimits(tool_calls_limit=...)` or a policy",
     "ToolOutputLimits": f"`tool_output_limit`, or {_SHARED_STORE}",
 }
@@ -78,16 +79,13 @@ def _objection(capability: Any) -> str | None:
     if isinstance(capability, BatchModelRequests):
         return "it gathers batches in memory, and would hold a worker for as long as one takes"
     in_harness = [kind for kind in type(capability).__mro__ if kind.__module__.startswith("pydantic_ai_harness.")]
-    tested = [kind for kind in in_harness[:1] if kind.__name__ in _TESTED_IN_HARNESS]
+    tested = [kind for kind in in_harness[:1] if kind.__name__ in _TESTED_IN_HARNESS or how_to_carry(capability)]
     if _has_state_for_a_run(capability, *tested):
         return "it sets up state for a run in memory, and every step would start that afresh"
     if in_harness and not tested:
         return "it may keep state in a worker's memory or on its disk, and the next step may run on another"
-    if tested and tested[0].__name__ == "SubAgents":
-        if any(agent.max_calls is not None for agent in capability.agents):
-            return "it counts calls in memory, and every step would count afresh"
-        if capability.inherit_tools or capability.include_self:
-            return "a sub-agent would call this agent's tools unseen by its policy"
+    if tested and tested[0].__name__ == "SubAgents" and (capability.inherit_tools or capability.include_self):
+        return "a sub-agent would call this agent's tools unseen by its policy"
     return None
 
 

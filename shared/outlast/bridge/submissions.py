@@ -1,13 +1,16 @@
 """Outputs that no model step validated: one that a tool submitted, and one that a capability put in place."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_ai import AgentRunResult
 from pydantic_ai._output import types_from_output_spec
 from pydantic_ai.agent import AbstractAgent
 
-from outlast.bridge.messages import Json, jsonable
+from outlast.bridge.messages import Json
+from outlast.typed import jsonable, stored_output
 
 
 def dump(output: object, call_id: str) -> Json:
@@ -22,6 +25,15 @@ def load(stored: Json, agent: AbstractAgent[Any, Any]) -> object:
             if dump(output, stored["call_id"]) == stored:
                 return output
     return stored["value"]
+
+
+def output_types(agent: AbstractAgent[Any, Any], instead: Any = None) -> Sequence[Any]:
+    return types_from_output_spec(instead or agent.output_type)
+
+
+def answer_in(result: AgentRunResult[Any], agent: AbstractAgent[Any, Any]) -> Json:
+    tool = {"output_tool": result._output_tool_name} if result._output_tool_name else {}
+    return stored_output(result.output, output_types(agent)) | tool
 
 
 class InvalidResult(Exception):

@@ -29,7 +29,6 @@ from pydantic_ai.messages import (
 )
 from pydantic_graph import End
 
-from outlast.bridge import messages as codec
 from outlast.bridge import submissions
 from outlast.bridge.arguments import as_validated
 from outlast.bridge.carry import Carry, Effects, Run
@@ -38,6 +37,7 @@ from outlast.bridge.mcp_errors import failure_behind
 from outlast.bridge.messages import Json
 from outlast.bridge.opening import Gate, Opening
 from outlast.redaction import without_credentials
+from outlast.typed import jsonable
 
 
 class Denied(ToolFailed):
@@ -73,6 +73,7 @@ class Awaits:
     tool: ToolDefinition
     arguments: Json
     approval: bool
+    metadata: Json | None  # that the tool raised with
 
 
 @dataclass(kw_only=True)
@@ -131,12 +132,14 @@ class _ToolGate(Gate):
     ) -> DeferredToolResults:
         results = DeferredToolResults()
         for call in requests.approvals:
-            results.approvals[call.tool_call_id] = ToolDenied(await self._hold(ctx, call, approval=True))
+            results.approvals[call.tool_call_id] = ToolDenied(await self._hold(ctx, call, requests, approval=True))
         for call in requests.calls:
-            results.calls[call.tool_call_id] = ToolFailed(await self._hold(ctx, call, approval=False))
+            results.calls[call.tool_call_id] = ToolFailed(await self._hold(ctx, call, requests, approval=False))
         return results
 
-    async def _hold(self, ctx: RunContext[Any], call: ToolCallPart, *, approval: bool) -> str:
+    async def _hold(
+        self, ctx: RunContext[Any], call: ToolCallPart, requests: DeferredToolRequests, *, approval: bool
+    ) -> str:
         """Note what the call awaits, or say why it cannot."""
         tool = ctx.tool_manager and ctx.tool_manager.get_tool_def(call.tool_name)
         if self._is_nested(call) or not tool:
@@ -153,7 +156,9 @@ class _ToolGate(Gate):
             except Denied as denial:
                 self.denied = True
                 return denial.message
-        self.awaits = Awaits(tool, arguments, approval)
+        self.awaits = Awaits(
+            tool, arguments, approval, jsonable(requests.metadata.get(call.tool_call_id), fallback=str)
+        )
         return ""
 
 
@@ -186,7 +191,7 @@ async def run_tool_step(
     if result is None:  # `on_run_error` recovered from spent retries
         assert run.result
         spent = _failure(call, ToolFailed("The tool's retries are spent."))
-        return ToolResult([spent], output={"value": codec.jsonable(run.result.output)})
+        return ToolResult([spent], output={"value": jsonable(run.result.output)})
     return result
 
 

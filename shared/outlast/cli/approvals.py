@@ -69,6 +69,8 @@ def prompt_for_decision(client: Client, approval: Approval) -> bool:
     """Ask until the wait is closed. False when there is nobody to ask."""
     run_id, signal = approval.run_id, approval.signal
     echo(f"Approval needed: {approval.tool} {inline(approval.arguments)}", err=True)
+    if approval.metadata:
+        echo(f"The tool says: {inline(approval.metadata)}", err=True)
     while True:
         try:
             match typer.prompt("[a]pprove, [e]dit or [r]eject", err=True).strip().lower():

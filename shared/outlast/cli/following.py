@@ -70,10 +70,16 @@ def _progress(event: Event) -> str | None:
             return f"{why}, for {fields['retry_after']:.0f} s: {fields['failure']['message']}"
         case "turn_failed":
             return f"the model call failed: {fields['failure']['message']}"
+        case "step_completed":
+            return f"{fields['name']}: {fields.get('outcome', 'done')}"
+        case "deps_changed":
+            return str(fields["reason"])
+        case "turn_postponed" if "failure" in fields:
+            return f"held: {fields['failure']['message']}"
         case "history_repaired":
             return f"the provider refused the history, so less of it is sent: {', '.join(fields['repairs'])}"
         case "wait_expired":
-            return "an approval's deadline passed"
+            return "a wait's deadline passed"
         case "task_abandoned":
             return f"a {fields['task']} step was given up after its worker was lost"
     return None

@@ -50,12 +50,15 @@ def json_value(text: str | bytes) -> Any:
     return value
 
 
-def json_object(text: str | bytes) -> dict[str, Any]:
+def json_argument(text: str | bytes) -> Any:
     try:
-        value = json_value(text)
+        return json_value(text)
     except ValueError as error:
         raise typer.BadParameter(f"not valid JSON: {error}") from None
-    if not isinstance(value, dict):
+
+
+def json_object(text: str | bytes) -> dict[str, Any]:
+    if not isinstance(value := json_argument(text), dict):
         raise typer.BadParameter("not a JSON object")
     return value
 

@@ -11,7 +11,7 @@ import typer
 from outlast.cli import retries
 from outlast.cli.common import Limit, group
 from outlast.cli.following import follow, result
-from outlast.cli.output import AsJson, echo, echo_json, echo_result, echo_table, inline, json_object
+from outlast.cli.output import AsJson, echo, echo_json, echo_result, echo_table, inline, json_argument, json_object
 from outlast.cli.spend import Usd, dollars, micros
 from outlast.client import Client
 from outlast.text import as_text
@@ -22,6 +22,7 @@ Stream = Annotated[bool | None, typer.Option(help="Show text as it is written. T
 ReadOnly = Annotated[bool | None, typer.Option(help="Deny tools that write.")]
 Route = Annotated[str | None, typer.Option(help="One of the harness's models.")]
 Context = Annotated[str | None, typer.Option(help="A JSON object for the agent's deps factory.")]
+JsonInput = Annotated[bool, typer.Option("--json-input", help="The text is JSON, as a function may need.")]
 Attachments = Annotated[list[Path] | None, typer.Option(exists=True, dir_okay=False, help="A file to send along.")]
 
 app = group("List, inspect, steer, fork, retry and cancel runs.")
@@ -34,6 +35,7 @@ def run(
     input: Annotated[str | None, typer.Argument()] = None,
     thread: Annotated[str | None, typer.Option(help="Continue this thread, or begin one with this id.")] = None,
     attach: Attachments = None,
+    json_input: JsonInput = False,
     state: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="From `outlast runs export`.")] = None,
     context: Context = None,
     tenant: str | None = None,
@@ -47,7 +49,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Start a run, follow it, and ask at each approval."""
-    client, content = Client(), content_of(input, attach)
+    client, content = Client(), json_argument(input or "null") if json_input else content_of(input, attach)
     settings: dict[str, Any] = {"context": context and json_object(context), "read_only": read_only}
     settings |= {"state": json_object(state.read_bytes()) if state else None, "memory_scope": memory_scope}
     settings |= {"max_steps": max_steps, "budget_tokens": tokens, "budget_usd_micros": micros(usd), "route": route}
@@ -93,7 +95,10 @@ def list_runs(
 def show(run_id: str, as_json: AsJson = False) -> None:
     """Show a run's result, or what it waits for."""
     run = Client().get(run_id)
-    waiting = [f"Waiting on {a.signal}: {a.tool} {inline(a.arguments)}" for a in (*run.approvals, *run.deferred)]
+    waiting = [
+        f"Waiting on {a.signal}: {a.tool} {inline(a.arguments)} {inline(a.metadata) if a.metadata else ''}".rstrip()
+        for a in (*run.approvals, *run.deferred)
+    ]
     if wait := run.waiting:
         times = f"since {wait.since:%F %T %Z}; it tries again at {wait.retry_at:%T}"
         waiting.append(f"Waiting ({wait.reason}) {times}. {wait.cause or ''}".rstrip())
@@ -183,10 +188,11 @@ def answer(
     signal: str,
     text: Annotated[str, typer.Argument(help="The result, for the model to read.")],
     error: Annotated[bool, typer.Option("--error", help="The call failed, and TEXT says why.")] = False,
+    json_input: JsonInput = False,
     as_json: AsJson = False,
 ) -> None:
-    """Answer a client tool's call."""
-    Client().answer(run_id, signal, text, error=text if error else None)
+    """Answer a client tool's call, or a `wait_for` by its signal or its name."""
+    Client().answer(run_id, signal, json_argument(text) if json_input else text, error=text if error else None)
     echo_result(Decided(run_id=run_id, signal=signal, decision="error" if error else "result"), as_json, "Recorded.")
 
 

@@ -16,10 +16,8 @@ from outlast.wire.mesh import TreeNode
 
 
 class Runs(Connection):
-    def start(
-        self, /, kind: str, input: Input | None = None, *, idempotency_key: str | None = None, **settings: Any
-    ) -> Run:
-        """Start a run. `settings` are the other fields of `POST /v1/runs`, such as `thread_id`."""
+    def start(self, /, kind: str, input: Any = None, *, idempotency_key: str | None = None, **settings: Any) -> Run:
+        """Start an agent or a function. `settings` are the other fields of `POST /v1/runs`, such as `thread_id`."""
         return self._start("/v1/runs", {"kind": kind, "input": input, "idempotency_key": idempotency_key, **settings})
 
     def fork(

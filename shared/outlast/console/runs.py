@@ -44,7 +44,7 @@ def show_run(request: Request, run_id: str) -> Json:
         waiting=with_recent_messages(request, run.approvals, shown_run=run_id),
         children=dict(children),
         more_children=tree.next_cursor,
-        has_conversation=run.purpose in OF_AN_AGENT,
+        has_conversation=run.purpose in OF_AN_AGENT and not run.is_function,
         live=live_text_of(request, run),
         poll={"running": 1, "suspended": 5}.get(run.status),
         **history,

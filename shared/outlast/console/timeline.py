@@ -24,13 +24,18 @@ _TITLES = {
     "tool_failed": ("A tool failed the run", "failed"),
     "task_abandoned": ("Gave up on a {task} step, whose worker was lost in every attempt", "failed"),
     "delegation_requested": ("Delegating to {peer}", ""),
+    "step_opened": ("Waiting for a {waits_for}: {name}", ""),
+    "step_completed": ("{name}: {outcome}", ""),
+    "step_dropped": ("No longer waiting for {name}", ""),
+    "callback_kept": ("An answer from {by} came early, and is kept", ""),
+    "deps_changed": ("A change to the deps was lost", "warn"),
     "child_started": ("Child started", ""),
     "child_changed": ("Child {status}", ""),
     "answer_rejected": ("The answer was rejected", "warn"),
     "cancel_requested": ("Cancelled by {by}", "warn"),
     "run_ended": ("Ended: {stop}", ""),
 }
-_HIDDEN = ("prepared", "wait_opened", "answered", "bound_reached", "planned", "job_ended")
+_HIDDEN = ("prepared", "wait_opened", "answered", "bound_reached", "planned", "job_ended", "entry_ended", "step_due")
 
 
 def timeline_of(events: Iterable[Event]) -> list[Json]:
@@ -39,7 +44,7 @@ def timeline_of(events: Iterable[Event]) -> list[Json]:
 
 def _entry(event: Event, fields: Json) -> Json:
     title, tone = _TITLES.get(event.type, (event.type.replace("_", " ").capitalize(), ""))
-    known = {"stop": fields.get("status")} | {name: value for name, value in fields.items() if value}
+    known = {"stop": fields.get("status"), "outcome": "done"} | {name: value for name, value in fields.items() if value}
     title = title.format_map(defaultdict(lambda: "unknown", known))
     if event.type == "turn_failed" and "retry_after" in fields:
         title += f"; retried after {fields['retry_after']:g} s"

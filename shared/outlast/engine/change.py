@@ -60,6 +60,7 @@ class Change:
         self.tasks: list[NewTask] = []
         self.stop_above: str | None = None  # as it was when the change was saved, if that claimed a task
         self._hastened: list[Hasten] = []
+        self._held: Json = {}
         self._more: Json = {}  # the optional parts of `outlast.save_change`
 
     @property
@@ -80,6 +81,10 @@ class Change:
 
     def finish(self, task: Task) -> None:
         self._more["finish"] = {"name": task.name, "attempt": task.attempt}
+
+    def hold(self, task: Task) -> None:
+        """It is saved only while the task is ours, and leaves the task unfinished."""
+        self._held = {"name": task.name, "attempt": task.attempt}
 
     def decide(self) -> None:
         """Fold the events that are new to the run's state, and carry out what the workflow commands."""
@@ -127,7 +132,8 @@ class Change:
         saved = to_json(change | self._more)
         claimed = run.id if run.parent and any(task.holder for task in self.tasks) else None
         digests = {"was": before.digest, "now": run.digest}
-        row = to.one(SQL["save_change"], change=saved, payloads=payloads, claimed=claimed, **digests)
+        query = SQL["save_checkpoint" if self._held else "save_change"]
+        row = to.one(query, change=saved, payloads=payloads, claimed=claimed, run_id=run.id, **digests, **self._held)
         if row is None:
             raise Refused
         now: datetime = row["saved_at"]
@@ -193,11 +199,12 @@ class Change:
                 self._start(command)
             case Send(to, type, data):
                 self._send(self.run.id + to if to.startswith(":") else to, type, data)
-            case SetTimer(type, delay):
-                self._add("drop", name := f"timer:{type}")
+            case SetTimer(type, delay, id):
+                self._add("drop", name := f"timer:{type}:{id}" if id else f"timer:{type}")
                 self.tasks = [task for task in self.tasks if task.name != name]
                 if delay is not None:
-                    self.tasks.append(NewTask(name, MAIL, "workflow", {"type": type, "data": {}}, 0, delay))
+                    event = {"type": type, "data": {"id": id} if id else {}}
+                    self.tasks.append(NewTask(name, MAIL, "workflow", event, 0, delay))
             case Hook():
                 self.call([command])
             case End():

@@ -47,8 +47,13 @@ class Renewer:
 
 def may_go_on(database: Database, task: Task) -> bool:
     """Whether the task is still ours, and no stop is in force above its run."""
+    return stop_of(database, task) is None
+
+
+def stop_of(database: Database, task: Task) -> str | None:
+    """As a claim's, or `cancelled` if the task is no longer ours."""
     row = database.one(SQL["held_task"], **_claim(task))
-    return bool(row and not row["stop"])
+    return row["stop"] if row else "cancelled"
 
 
 def _claim(task: Task) -> dict[str, object]:

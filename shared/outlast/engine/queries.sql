@@ -72,6 +72,11 @@ ORDER BY number DESC LIMIT %(limit)s
 -- name: save_change
 SELECT *, outlast.stop_of(%(claimed)s) AS stop FROM outlast.save_change(%(change)s, %(was)s, %(now)s, %(payloads)b)
 
+-- name: save_checkpoint
+SELECT *, NULL AS stop FROM outlast.save_change(
+    %(change)s, CASE WHEN outlast.holds(%(run_id)s, %(name)s, %(attempt)s) THEN %(was)s::bytea END, %(now)s, %(payloads)b
+)
+
 -- name: undecided_events
 SELECT sequence, type, data, version FROM outlast.events
 WHERE run_id = %(run_id)s AND sequence > %(decided)s ORDER BY sequence

@@ -5,12 +5,14 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import partial
 from typing import Protocol, TypeVar
 
 import psycopg
 
+from outlast.engine import checkpoints
 from outlast.engine.change import Change, LockedChange, NoSuchRun, Refused
 from outlast.engine.core import Engine
 from outlast.engine.database import Row
@@ -35,6 +37,7 @@ class Claim:
     task: Task
     events: Sequence[StoredEvent] = ()  # those that committed with the claim
     stop: str | None = None  # `cancelled`, `interrupted` or `paused`: one that is in force above the run
+    invocation: "Invocation | None" = None  # while it is being performed
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,13 @@ class Outcome:
     payload: Json | None = None
     hooks: list[Hook] = field(default_factory=list)
     lasting: bool = False  # it has happened, so it is recorded even if the run has ended meanwhile
+
+
+@dataclass(frozen=True)
+class Invocation:
+    seconds_left: Callable[[], float]
+    # Records events without finishing the task. It gives the run as it then stands, or None if the task is not ours.
+    checkpoint: Callable[[Run, Task, Sequence[Outcome]], Run | None]
 
 
 class Activities(Protocol):
@@ -90,6 +100,8 @@ class Worker:
         row = database.one(
             SQL["claim_task"], run_id=run_id, name=name, holder=holder, lease=self._lease, version=FORMAT_VERSION
         )
+        if row and row["attempt"] > 1:  # the attempt before may have made a checkpoint while the claim waited for it
+            row = database.one(SQL["chained_task"], run_id=run_id, holder=holder)
         if row:
             return _as_claim(row)
         self.engine.waker.wake(Wake(**row) for row in database.all(SQL["early_task"], run_id=run_id, name=name))
@@ -104,14 +116,25 @@ class Worker:
         if task.attempt > task.max_attempts:
             outcomes: Sequence[Outcome] = [Outcome("task_abandoned", {"task": task.type, **task.input})]
         else:
+            invocation = Invocation(seconds_left, self._checkpoint)
             try:
-                outcomes = self.activities.perform(claim, revoked)
+                outcomes = self.activities.perform(replace(claim, invocation=invocation), revoked)
             except NewerFormat:  # of another run; the task comes again when its lease ends
                 self.engine.database.all(SQL["spare_attempt"], run_id=task.run_id, name=task.name)
                 return None
         if revoked.done():
             return self._with_retries(task, lambda: self._keep_what_lasts(task, outcomes))
         return self._with_retries(task, lambda: self._record(claim, outcomes, seconds_left()))
+
+    def _checkpoint(self, run: Run, task: Task, outcomes: Sequence[Outcome]) -> Run | None:
+        def save() -> Run | None:
+            encode = partial(self.engine.codec.encode, run.id)
+            events = [(o.type, o.data, None if o.payload is None else encode(o.payload)) for o in outcomes]
+            with suppress(Refused, NoSuchRun):
+                return checkpoints.save(self.engine, run, task, events)
+            return None
+
+        return self._with_retries(task, save)
 
     def _keep_what_lasts(self, task: Task, outcomes: Sequence[Outcome]) -> None:
         for hook in (hook for outcome in outcomes for hook in outcome.hooks if hook.lasting):

@@ -113,6 +113,7 @@ class SetTimer:
 
     type: str
     delay: float | None
+    id: str | None = None  # tells timers of one type apart, and is in the event's data
 
 
 @dataclass(frozen=True)

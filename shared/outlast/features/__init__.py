@@ -3,6 +3,8 @@
 PACKAGES = [
     "outlast.features.agents",
     "outlast.features.delivery",
+    "outlast.features.deps",
+    "outlast.features.durable",
     "outlast.features.episodes",
     "outlast.features.followups",
     "outlast.features.jobs",

@@ -34,7 +34,7 @@ LEASE_SECONDS = 30
 _NEXT_SWEEP = b"SELECT least((SELECT min(sweep_at) FROM outlast.tasks), (SELECT min(sweep_at) FROM outlast.prefixes))"
 
 Crashable = Literal[
-    "setup", "model", "tool", "notify", "deliver", "episode", "ask_peer", "plan", "rejection", "retries"
+    "setup", "model", "tool", "enter", "notify", "deliver", "episode", "ask_peer", "plan", "rejection", "retries"
 ]
 
 
@@ -142,7 +142,7 @@ class Deployment:
 
     def _new_worker(self) -> tuple[Worker, _Activities]:
         engine = self._new_engine()
-        activities = _Activities(engine, self._harness, self._webhook)
+        activities = _Activities(engine, self._harness, self._webhook, URL)
         activities.crashes = self._crashes
         worker = Worker(engine, activities, lease_seconds=LEASE_SECONDS, chain=self._chain, pause=lambda _: None)
         return worker, activities

@@ -11,14 +11,23 @@ from outlast.loop.state import APPROVAL
 from outlast.wire import Approval
 
 
-def ask(type: str, step: int, position: int, call_id: str, tool: str, arguments: Json, schema: Any) -> Outcome:
+def ask(
+    type: str,
+    step: int,
+    position: int,
+    call_id: str,
+    tool: str,
+    arguments: Json,
+    schema: Any,
+    metadata: Json | None = None,
+) -> Outcome:
     # The model wrote the id, and the signal goes into URLs.
     signal = f"{type}:{step}:{position}:{re.sub(r'[^A-Za-z0-9_-]', '_', call_id[:64])}"
     question = {"tool": tool, "arguments": arguments, "schema": schema, "token": secrets.token_urlsafe(32)}
     return Outcome(
         "approval_requested" if type == APPROVAL else "result_requested",
         {"position": position, "signal": signal},
-        question,
+        question | ({"metadata": metadata} if metadata else {}),
     )
 
 
@@ -30,6 +39,7 @@ def as_approval(wait: Wait, question: Json) -> Approval:
         arguments=question["arguments"],
         deadline=wait.deadline,
         href=f"/v1/runs/{wait.run_id}/signals/{wait.signal}",
+        metadata=question.get("metadata"),
     )
 
 

@@ -20,6 +20,7 @@ from outlast.loop.approvals import ask
 from outlast.loop.context import CURRENT_CALL, CallInfo, RetryLater
 from outlast.loop.flow import TOOL_ATTEMPTS
 from outlast.loop.hooks import JudgedCall
+from outlast.loop.inner_calls import count_calls_inside
 from outlast.loop.outages import backoff, stops_all_work, wait_out
 from outlast.loop.policy import UNDECIDED, Deny, Verdict
 from outlast.loop.results import fit
@@ -41,13 +42,24 @@ class _Checks:
     def only_reads(self, tool: ToolDefinition) -> bool:
         return effect_of(tool) == "read_only"
 
+    @property
+    def _has_begun(self) -> bool:
+        """A durable tool that is entered again has passed its checks, and is partly done."""
+        return "entered" in self.step.claim.task.input
+
     def admit(self, tool: ToolDefinition | None) -> None:
         self.tool = tool
+        if self._has_begun:
+            if not (tool and declares(tool, "durable")):
+                raise ToolFailed(f"`{self.call.tool}` was begun, but is no longer durable. Its outcome is unknown.")
+            return
         if not (is_unchanged(tool, self.call.fingerprint) if tool else self.call.fingerprint is None):
             change = "has changed" if tool else "was removed"
             raise ToolFailed(f"Not run: the tool `{self.call.tool}` {change} since this call was made.")
 
     async def needs_approval(self, tool: ToolDefinition, arguments: Json, *, nested: bool) -> bool:
+        if self._has_begun and not nested:
+            return False
         if refusal := self.step.refusal(tool.name, tool):
             raise Denied(refusal.reason)
         # An edit, or a hook of the agent's, may have made the arguments other than those that the policy saw.
@@ -80,13 +92,14 @@ def make_call(step: Step) -> list[Outcome]:
     call, interruptible = round.calls[position], step.state.calls[position].interruptible
     answer = step.offered.answer or call.answer  # it has no body to run, and what was done elsewhere must be recorded
     if not answer and (step.claim.stop or step.state.interrupted):
-        return [*interruption(step.claim), Outcome("tool_postponed", {"position": position})]
+        return [*interruption(step.claim.stop), Outcome("tool_postponed", dict(step.claim.task.input))]
     key = hashlib.sha256(f"{round.begun_in or step.info.run_id}:{round.step}:{position}".encode()).hexdigest()[:32]
     approval = ToolApproved(override_args=call.decision.get("arguments")) if call.decision else None
     checks = _Checks(step, call, round.step)
 
     async def run() -> ToolResult | Awaits:
         CURRENT_CALL.set(CallInfo(**vars(step.info), key=key, step=round.step, **step.offered.call_info))
+        count_calls_inside(step.info.run_id, call.id)
         history = step.warm.load(transcript.messages)
         return await run_tool_step(step.opening, history, carry, call.id, checks, approval, answer)
 
@@ -106,10 +119,13 @@ def make_call(step: Step) -> list[Outcome]:
         result = error_result(f"The call passed `tool_timeout` ({harness.tool_timeout:g} s). Its outcome is unknown.")
     except Exception as error:
         result = error_result(describe(error), error)
+    if step.pending.unfinished:
+        return step.pending.unfinished
     if isinstance(result, Awaits):
         type, schema = APPROVAL if result.approval else RESULT, result.tool.parameters_json_schema
-        return [ask(type, round.step, position, call.id, call.tool, result.arguments, schema)]
+        return [ask(type, round.step, position, call.id, call.tool, result.arguments, schema, result.metadata)]
     if result.raised:
+        step.pending.raised = result.raised
         log_error("a tool raised", result.raised, run_id=step.info.run_id)
         if (pause := _pause_before_retry(step, checks.tool, result.raised)) is not None:
             wait = {"waiting_for": RETRY, "retry_after": pause, "usage": counted(result.effects.usage)}

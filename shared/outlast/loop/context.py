@@ -1,5 +1,6 @@
 """What user code can learn about the run that it serves."""
 
+import secrets
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
@@ -28,14 +29,19 @@ class CallInfo(RunInfo):
 
 
 CURRENT_CALL: ContextVar[CallInfo] = ContextVar("outlast_current_call")
+STEPS_IN_FLIGHT: set[object] = set()  # in this process, whose threads need not have inherited a step's context
 
 
 def current_call() -> CallInfo:
-    """The tool call in progress. Pass its `key` to whatever must not happen twice."""
-    try:
-        return CURRENT_CALL.get()
-    except LookupError:
-        raise RuntimeError("current_call() works only inside a tool that Outlast is running.") from None
+    """The tool call or function step in progress. Pass its `key` to whatever must not happen twice.
+
+    With no deployment, as under plain `agent.run`, it is made up.
+    """
+    if call := CURRENT_CALL.get(None):
+        return call
+    if STEPS_IN_FLIGHT:
+        raise RuntimeError("current_call() works only inside a tool that Outlast is running, or a function's step.")
+    return CallInfo(run_id="local", tenant=None, session=None, context={}, key=secrets.token_hex(16), step=0)
 
 
 class RetryLater(Exception):

@@ -11,6 +11,7 @@ from pydantic_ai.agent import AbstractAgent
 from outlast.bridge.members import tool_names
 from outlast.loop.context import RunInfo
 from outlast.loop.feature import features
+from outlast.loop.function import Function
 from outlast.loop.manifest import Kind
 from outlast.loop.policy import Policy
 from outlast.loop.profile import FeatureOptions, LoopProfile, limits_of
@@ -36,6 +37,7 @@ class Definition:
     policies: tuple[Policy, ...]
     deps: Callable[[RunInfo], Any] | None
     input_factory: Callable[[RunInfo, Any], Any] | None
+    function: Function | None = None  # if the kind is one. Its agent then only has its name.
 
     def options(self, kind: type[FeatureOptions]) -> FeatureOptions:
         return cast(FeatureOptions, self.profile)
@@ -51,6 +53,7 @@ class Definition:
             tenant=profile.tenant,
             route=profile.route,
             tools=tool_names(self.agent),
-            prompt_can_change=isinstance(self.agent, Agent),
+            prompt_can_change=isinstance(self.agent, Agent) and not self.function,
+            function=self.function.signature if self.function else None,
             **{name: value for f in features() if f.publish for name, value in f.publish(profile).items()},
         )

@@ -53,7 +53,7 @@ def features() -> Sequence[Feature]:
     refuse_shared("fact", [(f.name, f.facts.heirs) for f in found if f.facts], LoopFacts.heirs)
     refuse_shared("task field", [(f.name, f.task.heirs) for f in found if f.task], LoopTask.heirs)
     refuse_shared("kept text", [(f.name, f.kept.heirs) for f in found if f.kept])
-    refuse_shared("activity", [(f.name, f.activities) for f in found], ("model", "tool", "notify"))
+    refuse_shared("activity", [(f.name, f.activities) for f in found], ("model", "tool", "enter", "notify"))
     return _in_order(found)
 
 

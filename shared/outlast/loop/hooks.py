@@ -7,6 +7,7 @@ set one thing to different values are an error.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from inspect import isfunction
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -42,6 +43,7 @@ class Resolved(Adds):
     policies: Sequence[Policy] = ()  # beside the agent's
     agent: AbstractAgent[Any, Any] | None = None  # in place of the user's, under the same profile
     own_agent: Json | None = None  # or keywords for an agent of ours, which gets only the user's model and bounds
+    deps: Callable[[Any], Any] | None = None  # in place of the user's factory
     end: Outcome | None = None  # the step goes no further
 
 
@@ -72,6 +74,7 @@ class Offered:
     prompt: Sequence[str] = ()  # straight after the agent's own instructions
     sections: Sequence[str] = ()  # after the run's own
     capabilities: Sequence[AbstractCapability[Any]] = ()
+    around_deps: Callable[[Any], AbstractAsyncContextManager[object]] | None = None  # while the agent is open
     reminders: Sequence[Json] = ()  # calls that the model must see although the conversation is cut
     allowed_tools: set[str] | None = None
     only_tool: Callable[[], str | None] | None = None  # names one in a turn that may call no other, and cannot answer

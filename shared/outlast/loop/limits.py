@@ -116,6 +116,9 @@ class Limits(Bounds, Stored):
         return new
 
 
+FROM_THE_PARENT = [name for name, field in Limits.model_fields.items() if DELEGATE in field.metadata]
+
+
 def _stricter(than: Options, wanted: dict[str, Any]) -> dict[str, Any]:
     names = (wanted.keys() & vars(than).keys()) - {"usage_limits"}
     return {name: wanted[name] for name in names if _freedom(name, wanted[name]) < _freedom(name, getattr(than, name))}

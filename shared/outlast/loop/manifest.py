@@ -1,5 +1,7 @@
 """What a deploy publishes about the user's harness. The api knows nothing else of it."""
 
+from typing import Any
+
 from pydantic import BaseModel
 
 from outlast.engine.database import Database, load_queries
@@ -15,6 +17,11 @@ class _Published(BaseModel, extra="allow"):
         return kind.model_validate(self.model_extra, extra="ignore")
 
 
+class Signature(BaseModel):
+    input_schema: dict[str, Any]
+    needs_input: bool
+
+
 class Kind(_Published):
     limits: Limits
     allow_system: bool
@@ -25,6 +32,7 @@ class Kind(_Published):
     route: str | None
     tools: list[str] | None  # None if some are only known at run time
     prompt_can_change: bool
+    function: Signature | None = None
 
     def is_for(self, tenant: str | None) -> bool:
         return self.tenant in (None, tenant)

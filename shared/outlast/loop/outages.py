@@ -48,7 +48,7 @@ def wait_out(step: Step, error: BaseException) -> Json | None:
     """What the failure's event says of the wait, or None if there is to be none."""
     if (asked := retry_after(error)) is None or (left := seconds_left(step)) <= 0:
         return None
-    earlier = step.state.postponements if step.is_turn else step.claim.task.input.get("postponed", 0)
+    earlier = step.claim.task.input.get("postponed", 0) if step.is_call else step.state.postponements
     # Runs that were all told to come back at one time are spread out too.
     pause = max(backoff(earlier), asked + random.uniform(0, min(asked, MAX_PAUSE_SECONDS) / 2))
     return {"waiting_for": OUTAGE, "retry_after": math.ceil(min(pause, left) * 100) / 100}

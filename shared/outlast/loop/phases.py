@@ -14,7 +14,7 @@ from outlast.engine.codec import CorruptHistory
 from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.loop.call import make_call
-from outlast.loop.definition import Profile
+from outlast.loop.definition import Definition, Profile
 from outlast.loop.feature import options_off_for
 from outlast.loop.hooks import Prepared, agreed, joined
 from outlast.loop.limits import Bounds, Limits
@@ -33,10 +33,10 @@ def run_phases(step: Step) -> list[Outcome]:
         inherited = None if step.task.salt else _inherited_task(step)
         step, outcomes = _resolve(_with_task(step, inherited) if inherited else step)
         step = replace(step, interceptors=[*filter(None, (hooks.intercept(step) for hooks in step.hooks))])
-        if step.is_turn and not (outcomes or step.state.prepared):
+        if not (step.is_call or outcomes or step.state.prepared):
             outcomes = _prepare(step, inherited)
-        if step.is_turn:
-            outcomes = outcomes or interruption(step.claim)
+        if not step.is_call:
+            outcomes = outcomes or interruption(step.claim.stop)
     except Halt as halt:
         outcomes = [Outcome(halt.type, dict(halt.data))]
     except CorruptHistory as error:
@@ -71,12 +71,13 @@ def _resolve(step: Step) -> tuple[Step, list[Outcome] | None]:
         profile = theirs.profile.model_copy(update=resolved.profile | options_off_for(resolved.heirs))
         policies = (*resolved.policies, *theirs.policies)
         theirs = replace(theirs, agent=resolved.agent or theirs.agent, profile=profile, policies=policies)
+        theirs = replace(theirs, deps=resolved.deps or theirs.deps)
         step = replace(step, definition=theirs, policies_above=resolved.policies)
         if resolved.end:
             return step, [resolved.end]
     models, route = step.harness.models, LoopFacts.of(step.facts).route or step.task.route or step.profile.route
     if route not in (None, DEFAULT_MODEL, *models):
-        type = "turn_failed" if step.is_turn else "tool_failed"
+        type = "tool_failed" if step.is_call else "turn_failed"
         return step, [
             failure(type, "unknown_model", f"There is no model named {route!r}.", blocked=not step.task.route)
         ]
@@ -93,7 +94,7 @@ def _with_own_agent(step: Step, model: Any = None, **options: Any) -> Step:
     agent = Agent(name=theirs.agent.name, defer_model_check=True, **selection, **options)
     deps = theirs.deps if selection["capabilities"] else None  # only the user's choice of a model can need them
     profile = Profile(**{name: getattr(theirs.profile, name) for name in Bounds.model_fields})
-    return replace(step, model=None, definition=replace(theirs, agent=agent, profile=profile, policies=(), deps=deps))
+    return replace(step, model=None, definition=Definition(agent, profile, (), deps, theirs.input_factory))
 
 
 def _prepare(step: Step, inherited: Json | None) -> list[Outcome] | None:

@@ -46,10 +46,10 @@ class Round:
     def apply(self, event: StoredEvent, payload: Json) -> None:
         data = event.data
         if event.type in ("wait_answered", "wait_expired"):
-            call = next(call for call in self.calls if call.signal == data["signal"])
-        elif "position" in data:
-            call = self.calls[data["position"]]
+            call = next((call for call in self.calls if call.signal == data["signal"]), None)
         else:
+            call = self.calls[data["position"]] if "position" in data else None
+        if not call:
             return
         self.at = event.at
         match event.type:

@@ -43,7 +43,7 @@ class Runner:
     def __init__(self) -> None:
         self.sessions = Sessions()
         self._threads = _Threads()
-        self._loop = asyncio.new_event_loop()
+        self._loop = asyncio.SelectorEventLoop()  # and no other, since durable code looks inside it
         self._loop.set_default_executor(self._threads)
         threading.Thread(target=self._serve, name="outlast-agent", daemon=True).start()
 
@@ -51,7 +51,13 @@ class Runner:
     def is_stuck(self) -> bool:
         return any(not future.done() for future in tuple(self._threads.running))
 
-    def run(self, work: Coroutine[Any, Any, T], timeout: float, revoked: Future[None] | None = None) -> T:
+    def run(
+        self,
+        work: Coroutine[Any, Any, T],
+        timeout: float,
+        revoked: Future[None] | None = None,
+        more_time: Callable[[], float] = float,
+    ) -> T:
         finished: Future[T] = self._threads.track(Future())
 
         async def guarded() -> None:
@@ -65,7 +71,8 @@ class Runner:
 
         task = asyncio.run_coroutine_threadsafe(guarded(), self._loop)
         watched: list[Future[Any]] = [finished, revoked] if revoked else [finished]
-        wait(watched, timeout, FIRST_COMPLETED)
+        if not wait(watched, timeout, FIRST_COMPLETED).done:
+            wait(watched, more_time(), FIRST_COMPLETED)
         if finished.done():
             return finished.result()
         task.cancel()

@@ -7,7 +7,7 @@ import json
 import random
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -58,6 +58,10 @@ class Pending:
     has_spent: bool = False  # it has sent a request to a model, which may be billed
     turned_away: bool = False  # one was refused, or could not be sent
     opened: bool = False  # its turn has opened the agent
+    shares_state: bool = False  # among its calls, which must therefore run one at a time
+    more_time: float = 0  # than its timeout, in seconds
+    unfinished: list[Outcome] | None = None  # its call's events, in place of a result
+    raised: Exception | None = None  # by its tool
     our_failure: Exception | None = None
 
     @property
@@ -120,6 +124,11 @@ class Step:
         return self.claim.task.type == "model"
 
     @property
+    def is_call(self) -> bool:
+        """A function's entry is neither this nor a turn."""
+        return self.claim.task.type == "tool"
+
+    @property
     def position(self) -> int:
         """Of a tool step's call, in its round."""
         return int(self.claim.task.input["position"])
@@ -169,7 +178,7 @@ class Step:
             run_id=self.claim.run.id,
             conversation_id=self.claim.run.thread_id,
             model=self.model,
-            deps=self.deps,
+            deps=self._watched_deps,
             history=task.history,
             earlier=task.earlier,
             instructions=[*offered.prompt, *filter(None, [task.system]), *offered.sections],
@@ -192,13 +201,18 @@ class Step:
             else:
                 yield await made if inspect.isawaitable(made) else made
 
+    @asynccontextmanager
+    async def _watched_deps(self) -> AsyncIterator[Any]:
+        async with self.deps() as deps, (self.offered.around_deps or nullcontext)(deps):
+            yield deps
+
     def run(self, work: Coroutine[Any, Any, T], timeout: float, revoked: Future[None] | None = None) -> T:
         async def as_this_step() -> T:
             CURRENT_STEP.set(self)
             INTERCEPTORS.set(self.interceptors)
             return await work
 
-        return self.worker.runner.run(as_this_step(), timeout, revoked)
+        return self.worker.runner.run(as_this_step(), timeout, revoked, lambda: self.pending.more_time)
 
     @contextmanager
     def our_own_work(self, *but: type[Exception]) -> Iterator[None]:

@@ -58,6 +58,7 @@ class View(dict[str, Any]):
 class LoopFacts(View):
     route: Annotated[str | None, OWN, NOBODY] = None  # of its model; each heir has a rule of its own for choosing one
     budgets_above: Annotated[Sequence[list[int | None]], NOBODY] = ()
+    is_function: Annotated[bool, NOBODY] = False  # so it has no conversation
     kind_is_gone: Annotated[bool, OWN, NOBODY] = False
     paused: Annotated[bool, OWN, NOBODY] = False  # it found its agent's mesh paused
     is_corrupt: Annotated[bool, OWN, NOBODY] = False
@@ -74,6 +75,7 @@ class LoopTask(View):
     """What a run was asked to do. It holds text, so it is sealed."""
 
     input: Annotated[Any, REPEAT] = None
+    input_is_json: Annotated[bool, NOBODY] = False  # it is a function's argument
     make_input: Annotated[bool, DRAW] = False  # by the `input_factory`
     history: Annotated[Sequence[Json], REPEAT] = ()  # a caller's
     earlier: Annotated[Sequence[Json], REPEAT] = ()  # another run's

@@ -33,14 +33,15 @@ def retries_of(tool: ToolDefinition) -> int:
     declared = (tool.metadata or {}).get("retries", 0)
     if type(declared) is not int or not 0 <= declared <= MAX_RETRIES:
         raise ValueError(f"Tool {tool.name!r} declares {declared!r} `retries`; it must be from 0 to {MAX_RETRIES}.")
-    if declared and declares(tool, "at_most_once"):
-        raise ValueError(f"Tool {tool.name!r} declares both `retries` and `at_most_once`. Choose one.")
+    for repeats in ("retries", "durable"):
+        if declares(tool, repeats) and declares(tool, "at_most_once"):
+            raise ValueError(f"Tool {tool.name!r} declares both `{repeats}` and `at_most_once`. Choose one.")
     return declared
 
 
-def runs_side_by_side(tool: ToolDefinition) -> bool:
+def runs_side_by_side(tool: ToolDefinition, *, shares_state: bool) -> bool:
     """A client's calls are put to it together, and it runs them in what order it likes."""
-    return (tool.kind == "external" or effect_of(tool) == "read_only") and not tool.sequential
+    return (tool.kind == "external" or (effect_of(tool) == "read_only" and not shares_state)) and not tool.sequential
 
 
 def is_safe_to_repeat(tool: ToolDefinition, recovery: str) -> bool:

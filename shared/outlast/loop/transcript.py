@@ -41,6 +41,7 @@ class Transcript:
     carried_steers: list[Json] = field(default_factory=list)
     steer_ids: list[str] = field(default_factory=list)
     kept: Json = field(default_factory=dict)  # by setups and built-in tools, such as `notes`
+    journals: dict[str, Json] = field(default_factory=dict)  # of durable code: the function's, or each call's
     saving: bool = False  # the last turn was one to save notes in
     failed_usage: Counter[str] = field(default_factory=Counter)  # since the last turn
     replied_at: datetime | None = None
@@ -108,7 +109,7 @@ class Transcript:
         round = self.round and asdict(replace(self.round, recorded_parts={})) | {"at": self.round.at.isoformat()}
         task = self.task | LoopTask(passages=(), earlier_at=self.replied_at.isoformat() if self.replied_at else None)
         resumed = {name: getattr(self, name) for name in _RESUMED} | {"round": round}
-        return {"task": task, "kept": self.kept, "resumed": resumed}
+        return {"task": task, "kept": self.kept, "journals": self.journals, "resumed": resumed}
 
     def _resume(self, resumed: Json) -> None:
         steers = self.steers
@@ -143,6 +144,11 @@ class Transcript:
         return [*rest, *parts]
 
     def apply(self, event: StoredEvent, payload: Json) -> None:
+        for owner, records in payload.get("journals", {}).items():
+            journal = self.journals.setdefault(owner, {})
+            for id, record in records.items():  # in order of writing, and None forgets one
+                journal.pop(id, None)
+                journal.update({id: record} if record else {})
         if event.type in ("turn_failed", "turn_postponed"):
             self.failed_usage.update(event.data.get("usage", {}))
             self.input_was_refused = event.data.get("code") == "invalid_input"
@@ -167,7 +173,7 @@ class Transcript:
             self.messages = self.messages or list(self.so_far)
             self.messages[payload["keep"] :] = [self._expand(message) for message in payload["messages"]]
             self.carry, self.replied_at, self.failed_usage = payload["carry"], event.at, Counter()
-            self.saving = "saving" in event.data
+            self.saving, self.journals = "saving" in event.data, {}
             self.carried_steers += self.steers[: event.data.get("steers", 0)]
             del self.steers[: event.data.get("steers", 0)]
             calls = [CallRecord.of(call) for call in payload["calls"]]

@@ -185,7 +185,7 @@ def _outcomes(step: Step, turn: Turn, verdicts: list[Verdict], usage: Json, requ
         text = "".join(part["content"] for part in reply if part["part_kind"] == "text")
         end = Outcome("bound_reached", {"stop": "output_capped"}, {"output": text} if keep_reply else None)
     elif turn.output:
-        end, keep_reply = Outcome("answered", {}, {"output": turn.output["value"]}), True
+        end, keep_reply = Outcome("answered", {}, turn.output), True
     reply_at = turn.messages.index(replies[-1]) if replies else len(turn.messages)
     data: Json = {"usage": usage}
     if replies:
@@ -242,7 +242,9 @@ def _for_the_flow(step: Step, call: RequestedCall, verdict: Verdict) -> Json:
         digest = step.digest(identity, verdict.reason)
         return {"status": "finished", "digest": digest, "result_bytes": PLACEHOLDER_BYTES}
     flags = {
-        "lane": "reading" if call.tool and runs_side_by_side(call.tool) else None,
+        "lane": "reading"
+        if call.tool and runs_side_by_side(call.tool, shares_state=step.pending.shares_state)
+        else None,
         **{flag: declares(call.tool, flag) for flag in ("at_most_once", "interruptible")},
     }
     status = "waiting" if verdict == "ask" else "ready"

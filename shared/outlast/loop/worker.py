@@ -19,3 +19,4 @@ class WorkerContext:
     webhook: Webhook | None
     runner: Runner
     transcripts: Transcripts
+    api_url: str

@@ -3,8 +3,9 @@
 from datetime import date, datetime
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
-from pydantic_core import to_json
+from pydantic import BaseModel, ConfigDict, Field
+
+from outlast.typed import read_output
 
 T = TypeVar("T")
 
@@ -20,6 +21,7 @@ class Approval(BaseModel):
     arguments: dict[str, Any]
     deadline: datetime
     href: str = Field(description="The path to post the decision to.")
+    metadata: dict[str, Any] | None = Field(None, description="Of the tool's `ApprovalRequired` or `CallDeferred`.")
 
 
 class Usage(BaseModel):
@@ -52,6 +54,7 @@ class RunSummary(BaseModel):
     retry_of: str | None = Field(None, description="The run that it goes on from.")
     kind: str
     purpose: str = Field(description="`agent` for an ordinary run. More may be added.")
+    is_function: bool = Field(False, description="It runs a `harness.workflow`, so it has no conversation.")
     profile_version: str | None = Field(description="Of the overlay that was active when it began.")
     tenant: str | None
     status: Status
@@ -95,11 +98,18 @@ class Waiting(BaseModel):
     retry_at: datetime
 
 
+class OutputType(BaseModel):
+    name: str = Field(description="Of the output's class.")
+    instead_of: list[str] = Field(description="The other classes that it might have been.")
+    by_name: Any = Field(description="The output under its fields' own names, if it has aliases.")
+
+
 class Run(RunSummary):
     waiting: Waiting | None = Field(None, description="Why a `running` run is getting no further just now.")
     delegations: list[Delegation] = Field(description="In its whole tree, in order of ending.")
     answer_rejections: list[str] = Field(description="The answer check's reasons.")
     output: Any
+    output_type: OutputType | None = Field(None, description="Null for plain text.")
     failure: Failure | None
     approvals: list[Approval]
     deferred: list[Approval] = Field(description="The calls that await a client's result.")
@@ -111,7 +121,8 @@ class Run(RunSummary):
 
     def output_or_raise(self, output_type: type[T]) -> T:
         self.raise_for_status()
-        return TypeAdapter(output_type).validate_json(to_json(self.output))
+        output: T = read_output(self.output, dict(self.output_type) if self.output_type else None, output_type)
+        return output
 
 
 class RunNotCompleted(Exception):

@@ -4,8 +4,9 @@ import os
 
 from pydantic_ai import Agent, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
+from trip import harness
 
-from outlast import Harness, Rules
+from outlast import Rules
 
 RELEASE = 1
 MODEL_KEY = os.environ["MODEL_KEY"]  # as a provider reads its key: at import
@@ -34,6 +35,5 @@ def refund(amount: int) -> str:
 
 
 support.tool_plain(name="refund" if RELEASE == 1 else "credit")(refund)
-harness = Harness()
 harness.add(support, policy=Rules(write="ask"), max_steps=10)
 harness.add(Agent(FunctionModel(script), name=f"release-{RELEASE}"))

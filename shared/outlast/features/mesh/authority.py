@@ -64,8 +64,9 @@ class KeepToTheMandate(StepHooks):
         if not MeshFacts.of(step.facts).mandate:
             return None
         mandate, info = mandate_of(step.state), {}
-        if not step.is_turn and (round := step.transcript.round):
-            name = re.sub("[^a-z0-9_-]", "_", round.calls[step.position].tool.lower())[:64]
+        if not step.is_turn:
+            caller = step.transcript.round.calls[step.position].tool if step.transcript.round else "function"
+            name = re.sub("[^a-z0-9_-]", "_", caller.lower())[:64]
             info["mandate"] = mandate.outbound(name, step.labels).without_defaults()
         return Offered(allowed_tools=None if mandate.tools is None else {*mandate.tools}, call_info=info)
 

@@ -21,7 +21,9 @@ class ApplyFlowRules(StepHooks):
 
     def offer(self, step: Step) -> None:
         # With no rules here, labels still count for whoever gets the answer.
-        self.tracks_labels = bool(_rules(step) or step.labels or MeshFacts.of(step.facts).mandate)
+        if (rules := _rules(step)) != [*MeshFacts.of(step.facts).flow_rules]:  # now, since the step may start a child
+            step.pending.facts |= MeshFacts(flow_rules=rules)
+        self.tracks_labels = bool(rules or step.labels or MeshFacts.of(step.facts).mandate)
 
     def judge(self, step: Step, call: JudgedCall) -> Verdict | None:
         if not self.tracks_labels or isinstance(call.verdict, Deny):

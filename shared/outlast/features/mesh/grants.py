@@ -6,11 +6,9 @@ from outlast.features.mesh import MeshFacts
 from outlast.features.mesh.options import Mandate, StoredMandate
 from outlast.features.refine import RefineFacts
 from outlast.loop.feature import facts_for
-from outlast.loop.limits import Limits
+from outlast.loop.limits import FROM_THE_PARENT, Limits
 from outlast.loop.state import State, start_of
 from outlast.loop.stored import DELEGATE, LoopFacts
-
-_FROM_THE_PARENT = [name for name, field in Limits.model_fields.items() if DELEGATE in field.metadata]
 
 
 def mandate_of(state: State) -> Mandate:
@@ -50,7 +48,7 @@ def start_of_child(state: State, asked: Json, tokens: int | None, delegations: i
     peer = facts.peers[name]
     mandate = mandate_of(state).for_peer(name, StoredMandate.model_validate(peer["mandate"]), delegations)
     # The peer's are only those that it declares, so its defaults do not override its parent's choices.
-    inherited = Limits.model_validate(peer["limits"] | {name: getattr(state.limits, name) for name in _FROM_THE_PARENT})
+    inherited = Limits.model_validate(peer["limits"] | {name: getattr(state.limits, name) for name in FROM_THE_PARENT})
     wanted = {name: peer["limits"][name] for name in peer["declared"]} | {"read_only": mandate.read_only}
     limits = inherited.at_most(wanted).at_most(peer["edge"]).at_most({"max_total_tokens": tokens})
     given = facts_for(DELEGATE, facts)

@@ -25,7 +25,7 @@ SQL = load_queries("outlast.features.mesh")
 
 def ask_peer(worker: WorkerContext, claim: Claim) -> list[Outcome]:
     if claim.stop:
-        return interruption(claim)
+        return interruption(claim.stop)
     engine, run, request = worker.engine, claim.run, claim.task.input["request"]
     state, name = STATE.validate_python(run.state), claim.task.input["peer"]
     kind, _, agent_name = MeshFacts.of(state.facts).peers[name]["agent_id"].partition("/")

@@ -63,7 +63,7 @@ class RunAgain(StepHooks):
             if step.transcript not in _sources:
                 _sources[step.transcript] = recording.load(step.engine, task.replay)
             self.source = _sources[step.transcript]
-            if not step.is_turn:
+            if step.is_call:
                 self.same = _same_call(step, self.source)
                 return Offered(child_task=RefineTask(replay=self.same.child) if self.same and self.same.child else {})
             capabilities += _KeepIds(step.state.turns, self._recorded_calls(step)), _SkipOutputFunctions(self.source)
@@ -72,7 +72,7 @@ class RunAgain(StepHooks):
     def instead(self, step: Step) -> list[Outcome] | None:
         if not self.source:
             return None
-        if step.is_turn:
+        if not step.is_call:
             capped = step.state.turns >= (RefineTask.of(step.task).max_turns or 0)
             return [Outcome("bound_reached", {"stop": "turn_cap_reached"})] if capped else None
         # A child is evaluated in its turn, and then its answer is the call's result.

@@ -15,7 +15,7 @@ from outlast.features.retries.starting import SQL, RetryAll, RetryRun, retry
 @app.endpoint("POST /v1/runs/<run_id>/retry", "caller", wire.Run, status=201, if_no_body=b"{}")
 def retry_run(run_id: str, bounds: RetryRun) -> Reply:
     """Go on from the step at which a run failed or was stopped, in a new run on its thread"""
-    return reply(views.whole(request.engine, retry(request.conversation(run_id), bounds)), 201)
+    return reply(views.whole(request.engine, retry(request.conversation(run_id, or_function=True), bounds)), 201)
 
 
 @app.endpoint("POST /v1/retries", "operator", wire.Retries, status=202)

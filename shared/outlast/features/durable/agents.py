@@ -1,0 +1,109 @@
+"""`await agent.run(...)` in durable code: a child run if the agent was added, and otherwise one step."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from copy import copy
+from typing import Any
+
+from pydantic_ai import AgentRunResult, RunUsage
+from pydantic_ai.agent import AbstractAgent
+
+from outlast import typed, wire
+from outlast.bridge import messages as codec
+from outlast.bridge.executions import in_place_of_every_run
+from outlast.bridge.submissions import answer_in, output_types
+from outlast.engine.workflow import Json
+from outlast.features.durable.children import run_as_a_child
+from outlast.features.durable.journal import Note
+from outlast.features.durable.steps import Call, current_frame, unstorable
+from outlast.features.durable.tasks import FRAME, Frame
+from outlast.harness import kind_of
+from outlast.loop.definition import Definition
+from outlast.loop.step import counted, uncounted
+
+OWN_DEPS: ContextVar[object] = ContextVar("outlast_own_deps", default=None)  # of the function or the tool
+_FOR_A_CHILD = ("message_history", "usage", "usage_limits", "deps", "infer_name")
+
+
+async def _run(
+    original: Callable[..., Awaitable[Any]], agent: AbstractAgent[Any, Any], prompt: Any, **given: Any
+) -> Any:
+    frame = FRAME.get()
+    child = kind_of(frame.entry.step.harness, agent) if frame else None
+    if not frame or not (child or frame.entry.loop is asyncio.get_running_loop()) or (frame.inline and not child):
+        return await original(agent, prompt, **given)
+    current_frame("agent.run")
+    options = {
+        name: value for name, value in given.items() if name in ("deps", "usage") or value not in (None, False, [], ())
+    }
+    if child:
+        call, record = await _as_a_child(frame, child, prompt, options)
+    else:
+        call = Call(frame, "agent", agent.name or "agent", prompt)
+        record = await call.run(lambda begin: _inline(original, agent, prompt, given, begin), inline=True)
+    usage = given.get("usage") or RunUsage()
+    usage.incr(uncounted(record["usage"]))
+    frame.entry.replayed_usage.append((usage, record["usage"]))
+    if "run" in record:
+        call.note_failure()
+        raise wire.RunNotCompleted(wire.Run.model_validate(record["run"]))
+    return _result(record, typed.union_of(output_types(agent, given.get("output_type"))), usage)
+
+
+async def _as_a_child(frame: Frame, child: Definition, prompt: Any, options: Json) -> tuple[Call, Json]:
+    kind, deps, sent = child.agent.name or "", options.get("deps"), None
+    if unknown := options.keys() - {*_FOR_A_CHILD}:
+        raise TypeError(
+            f"{kind!r} runs here as a child, as it was added to the harness, so it takes no `{min(unknown)}=`."
+            " Set that on the agent, or add another agent that has it."
+        )
+    if not (prompt or options.get("message_history")):
+        raise TypeError(f"{kind!r} needs a prompt or a `message_history`.")
+    if deps is not None and not (deps is OWN_DEPS.get() and (child.deps or child.agent.deps_type in _NO_DEPS)):
+        try:
+            sent = typed.dump(deps, deps_type_of(child))
+        except Exception as error:
+            raise TypeError(
+                f"The `deps=` of {kind!r} cannot be sent to a child run as JSON of its `deps_type`."
+                " Leave them out, and give `harness.add` a factory."
+            ) from error
+    call = Call(frame, "child", kind, (prompt, sent))
+    return call, await run_as_a_child(call, child, prompt, sent, options)
+
+
+_NO_DEPS = (type(None), object)
+
+
+def deps_type_of(child: Definition) -> Any:
+    return Any if child.agent.deps_type in _NO_DEPS else child.agent.deps_type
+
+
+async def _inline(
+    original: Callable[..., Awaitable[Any]],
+    agent: AbstractAgent[Any, Any],
+    prompt: Any,
+    given: Json,
+    begin: Callable[[], None],
+) -> Note:
+    begin()
+    before = given.get("usage") or RunUsage()
+    result = await original(agent, prompt, **given | {"usage": (usage := copy(before)), "infer_name": False})
+    with unstorable():
+        messages, used = result.all_messages(), counted(usage - before)
+        record: Json = answer_in(result, agent) | {"messages": codec.dump(messages), "usage": used}
+        record |= {"run_id": result.run_id, "new_message_index": len(messages) - len(result.new_messages())}
+        declared = typed.union_of(output_types(agent, given.get("output_type")))
+        typed.read_output(record["output"], record.get("output_type"), declared)
+    return Note(record | {"conversation_id": result.conversation_id}, data={"usage": used})
+
+
+def _result(record: Json, declared: Any, usage: RunUsage) -> AgentRunResult[Any]:
+    shape = {name: record[name] for name in ("messages", "new_message_index", "run_id", "conversation_id")}
+    shape |= {"output": None, "output_tool_name": record.get("output_tool"), "usage": usage}
+    [result] = typed.adapter(AgentRunResult[Any]).validate_python([shape])
+    result.output = typed.read_output(record["output"], record.get("output_type"), declared)
+    return result  # type: ignore[no-any-return]
+
+
+in_place_of_every_run(_run)

@@ -1,0 +1,147 @@
+"""Enter a function in place of a turn, and a durable tool's body in its call."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_ai import CallDeferred, RunContext, RunUsage, ToolDefinition
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.messages import ToolCallPart
+
+from outlast import typed
+from outlast.engine.worker import Outcome
+from outlast.engine.workflow import Json
+from outlast.features.durable import DurableFacts, DurableTask, digest
+from outlast.features.durable.agents import OWN_DEPS, deps_type_of
+from outlast.features.durable.entry import Entry
+from outlast.features.mesh import MeshTask
+from outlast.logs import log_error
+from outlast.loop.context import current_call
+from outlast.loop.function import Function
+from outlast.loop.hooks import JudgedCall, Offered, Prepared, Recorded, Resolved, StepHooks
+from outlast.loop.policy import Deny
+from outlast.loop.retrying import resumption
+from outlast.loop.runner import Overran
+from outlast.loop.step import Step, failure
+from outlast.loop.stored import LoopFacts, LoopTask
+from outlast.loop.tools import declares
+from outlast.loop.turn import failed_turn
+from outlast.wire import RunNotCompleted
+
+
+class RunDurableCode(StepHooks):
+    tool: "_EnterTheTool | None" = None
+
+    def resolve(self, step: Step) -> Resolved | None:
+        is_function, was = bool(step.definition.function), LoopFacts.of(step.facts).is_function
+        if is_function != was and (was or step.state.prepared or not step.claim.run.parent):
+            why = f"A deploy has made {step.claim.run.kind!r} {'a function' if is_function else 'an agent'}."
+            return Resolved(end=failure("tool_failed" if step.is_call else "turn_failed", "unknown_kind", why))
+        if (given := DurableTask.of(step.task).given_deps) is None:
+            return None
+        return Resolved(deps=lambda info: typed.load(given, deps_type_of(step.definition)))
+
+    def begin(self, step: Step) -> Prepared | None:
+        if not (found := (source := DurableFacts.of(step.facts).goes_on_from) and step.worker.transcripts.find(source)):
+            return None
+        return Prepared(resumption=resumption(step.engine, found[0]))
+
+    def prepare(self, step: Step) -> Prepared | None:
+        if not step.definition.function or LoopFacts.of(step.facts).is_function:
+            return None
+        return Prepared(facts=LoopFacts(is_function=True), task=LoopTask(input_is_json=False))
+
+    def offer(self, step: Step) -> Offered | None:
+        self.tool = _EnterTheTool(step) if step.is_call else None
+        return Offered(capabilities=[self.tool]) if self.tool else None
+
+    def instead(self, step: Step) -> list[Outcome] | None:
+        return _enter(step, step.definition.function) if step.definition.function else None
+
+    def record(self, step: Step, outcomes: Sequence[Outcome]) -> Recorded | None:
+        """A child reports its own usage, and a step has recorded its own."""
+        if not (self.tool and self.tool.counted and (usage := dict(outcomes[0].data.get("usage", {})))):
+            return None
+        for name, count in (each for counts in self.tool.counted for each in counts.items()):
+            usage[name] = usage.get(name, 0) - count
+        return Recorded(data={"usage": {name: count for name, count in usage.items() if count > 0}})
+
+
+@dataclass
+class _EnterTheTool(AbstractCapability[Any]):
+    step: Step
+    counted: Sequence[Json] = ()
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Json, handler: Any
+    ) -> Any:
+        step, round = self.step, self.step.transcript.round
+        if not (declares(tool_def, "durable") and round and call.tool_call_id == round.calls[step.position].id):
+            return await handler(args)
+        OWN_DEPS.set(ctx.deps)
+        entry = Entry(step, digest(step.task.salt, current_call().key))
+        ended = await entry.drive(lambda: handler(args))
+        if isinstance(ended, list):
+            step.pending.unfinished = ended
+            raise CallDeferred
+        self.counted = [counts for usage, counts in entry.replayed_usage if usage is ctx.usage]
+        return ended.result()
+
+
+def _enter(step: Step, function: Function) -> list[Outcome]:
+    try:
+        body = function.given(step.task)
+    except ValidationError as error:
+        return [failure("turn_failed", "invalid_input", error)]
+
+    async def run() -> list[Outcome]:
+        if not step.transcript.journals and (refusal := await _refusal(step)):
+            return [failure("turn_failed", "agent_error", refusal)]
+        async with step.deps() as deps:
+            OWN_DEPS.set(deps)
+            step.pending.open()
+            entry = Entry(step, digest(step.task.salt))
+            ended = await entry.drive(lambda: body(deps))
+            step.pending.unfinished = ended if isinstance(ended, list) else [_ending(entry, ended.result, function)]
+        return step.pending.unfinished
+
+    try:
+        return step.run(run(), step.harness.tool_timeout)
+    except Overran:
+        why = f"The function passed `tool_timeout` ({step.harness.tool_timeout:g} s) outside its steps."
+        return [failure("turn_failed", "agent_error", why)]
+    except Exception as error:  # of its deps
+        return step.pending.unfinished or [failed_turn(step, error, RunUsage())]
+
+
+def _ending(entry: Entry, result: Callable[[], object], function: Function) -> Outcome:
+    try:
+        return Outcome("answered", {}, typed.stored_output(result(), [function.returns]))
+    except (Exception, asyncio.CancelledError, SystemExit) as error:
+        log_error("a function raised", error, run_id=entry.step.info.run_id)
+        if isinstance(error, RunNotCompleted) and error.run.stop in ("budget_exceeded", "tokens_exhausted"):
+            outcome = Outcome("bound_reached", {"stop": error.run.stop})
+        else:
+            outcome = failure("turn_failed", "agent_error", error)
+    # A retry tries those again. It cannot once the function has acted on a failure, as by a refund.
+    forgotten = {"journals": {"": dict.fromkeys(entry.last_failures)}}
+    return replace(outcome, payload=(outcome.payload or {}) | forgotten)
+
+
+async def _refusal(step: Step) -> str | None:
+    """Delegating to a function must not get round a policy. No step is judged, so the whole counts as one write."""
+    if step.claim.run.purpose == "agent" and not MeshTask.of(step.task).kinds_above:
+        return None
+    tool = ToolDefinition(name=step.claim.run.kind, metadata={"effect": "write"})
+    verdict = step.refusal(tool.name, tool) or await step.consult_policy(tool, {}, 0, {}, step.policies_above)
+    call = JudgedCall(0, "", tool.name, tool, verdict, nested=True, by_provider=True)
+    verdicts = [verdict, *(hooks.judge(step, call) for hooks in step.hooks)]
+    if not (against := next((each for each in verdicts if each not in (None, "allow")), None)):
+        return None
+    why = against.reason if isinstance(against, Deny) else "It would need an approval."
+    return f"A function counts as one write, which what is above this run does not allow. {why}"
