@@ -166,6 +166,9 @@ def test_a_route_takes_only_keys_of_its_role_and_tenant(deployment, http, snapsh
     if route.startswith("POST /v1/meshes"):
         assert send(stranger.key).json()["agents"] == 0
         before = snapshot()
+    if route.endswith(("/activate", "/rollback")):
+        assert len([*deployment.client.audit(action="profile_move_refused")]) == 3 + len(barred)
+        before = snapshot()
     if method == "GET" and "{" not in route and least != OPERATOR_OF_ALL and path != "/v1/kinds":
         seen = [send(key).text for key in (keys["operator"], stranger.key)]
         assert ["acme" in text or waiting.run_id in text for text in seen] == [True, False]

@@ -118,7 +118,7 @@ def test_a_run_cancelled_in_a_tool_can_be_continued_with_one_result_per_call(dep
     parts = [part for message in shop.requests[-1] for part in message.parts]
     calls, results = ([p.tool_call_id for p in parts if isinstance(p, kind)] for kind in (ToolCallPart, ToolReturnPart))
     assert calls == results
-    assert [result.outcome for result in shop.results] == ["success", "interrupted", "skipped"]
+    assert [result.outcome for result in shop.results] == ["success", "success", "skipped"]
     assert shop.ran == [("refund", 1)]
 
 

@@ -64,15 +64,13 @@ def test_a_delegation_that_ran_alone_says_why(team, size, calls, serial):
     assert most == (2 if calls == "ddddd" else 1)
 
 
-def test_an_interrupt_waits_for_the_batch(team):
+def test_an_interrupt_reaches_the_batch(team):
     bot = Bot(go=[[ask(), ask(task="quick")]], work=[call("refund", amount=1)])
     deployment = team(bot, support=peers("helper") | {"parallel_children": 2}, helper=ASKS)
-    [approval] = tell(deployment, "go").approvals
+    assert tell(deployment, "go").approvals
     deployment.client.send(AGENT, "stop", urgency="interrupt")
-    deployment.drain()
-    deployment.client.approve(approval.run_id, approval.signal)
-    assert (tell(deployment).last_answer, bot.ran) == ("re: stop", [("refund", 1)])
-    assert [each.stop for each in ops(deployment)] == ["interrupted", "completed", "completed", "completed"]
+    assert (tell(deployment).last_answer, bot.ran) == ("re: stop", [])
+    assert [each.stop for each in ops(deployment)] == ["interrupted", "interrupted", "completed", "completed"]
 
 
 def test_the_example_holds_the_leak_for_a_person(outlast_deploy, capsys):
