@@ -38,6 +38,7 @@ def test_a_spent_tenant_budget_parks_an_op_midway(deploy, how):
     client = deployment.client
     [approval] = tell(deployment, "a", "b", tenant="acme").approvals
     client.set_budget("hour", tenant="acme", tokens=5)
+    client.set_budget("run", tenant="acme", tokens=1_000_000)  # which has no period to wait out
     client.approve(approval.run_id, approval.signal)
     deployment.drain()
     parked = client.agent(AGENT, tenant="acme")

@@ -196,6 +196,20 @@ def test_usage_is_summed_by_tenant_kind_model_and_day(deploy):
         list(client.usage(["week"]))
 
 
+def test_the_ledger_is_listed_by_time_though_its_ids_have_gaps_and_are_a_little_out_of_order(deploy, sql):
+    deployment = deploy(Billed().agent())
+    client, times = deployment.client, [deployment.now + timedelta(minutes=n * 5 - n % 3 * 7) for n in range(40)]
+    assert list(client.ledger(since=times[0], until=times[-1])) == []
+    for n, at in enumerate(times):
+        columns = "id, at, input_tokens, output_tokens, attempt, number, run_id, task, kind, model"
+        values = "%s, %s, 1, 1, 1, %s, 'run', 'turn', 'support', 'm'"
+        sql(f"INSERT INTO outlast.ledger ({columns}) OVERRIDING SYSTEM VALUE VALUES ({values})", n * n + 1, at, n)
+
+    for edge in times:
+        assert [row.at for row in client.ledger(since=edge)] == [at for at in times if at >= edge]
+        assert [row.at for row in client.ledger(until=edge)] == [at for at in times if at < edge]
+
+
 @pytest.mark.parametrize("tokens", [None, 0])
 @pytest.mark.parametrize("hook", ["input_factory", "precheck"])
 def test_a_request_made_while_a_run_is_prepared_is_metered(deploy, hook, tokens):

@@ -103,7 +103,8 @@ FROM outlast.waits w
 WHERE closed_by IS NULL AND type = %(type)s
   AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
   AND (%(run_id)s::text IS NULL OR outlast.in_tree(run_id, %(run_id)s))
-  AND (run_id, request) > (%(after_run)s, %(after_request)s) AND outlast.stop_of(run_id) IS NULL
+  AND (run_id, request) > (%(after_run)s, %(after_request)s)
+  AND num_nulls(outlast.stop_of(run_id)) <> 0  -- told `IS NULL`, the planner expects few to pass, and reads them all
 ORDER BY run_id, request LIMIT %(limit)s
 
 -- name: find_task

@@ -11,10 +11,10 @@ WITH listed AS (
               AND (pass.stop = 'invalid_reply' OR (pass.state->'facts'->>'facts_refused')::int > 0)
         ) THEN 'idle' ELSE 'due' END AS standing
     FROM outlast.agents a JOIN outlast.runs r ON r.id = a.run_id
-    LEFT JOIN (
-        SELECT coalesce(tenant, '') AS tenant, scope, min(at) AS pending_since, max(at) AS newest
-        FROM outlast.episodes JOIN outlast.memories m ON m.id = memory_id WHERE NOT consolidated GROUP BY 1, 2
-    ) AS m ON (m.tenant, scope) = (coalesce(a.tenant, ''), outlast.scope_of(a))
+    CROSS JOIN LATERAL (
+        SELECT min(at) AS pending_since, max(at) AS newest FROM outlast.episodes JOIN outlast.memories m ON m.id = memory_id
+        WHERE (coalesce(m.tenant, ''), scope) = (coalesce(a.tenant, ''), outlast.scope_of(a)) AND NOT consolidated
+    ) AS pending
     WHERE NOT is_schedule AND a.kind = ANY (%(kinds)s) AND (%(tenant)s::text IS NULL OR a.tenant = %(tenant)s)
 )
 SELECT count(*) AS listed, count(*) FILTER (WHERE standing = 'idle') AS idle,

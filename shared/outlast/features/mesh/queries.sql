@@ -46,6 +46,7 @@ SELECT outlast.lock_spending('mesh ' || %(mesh)s)
 -- Those that `event` would change, and first those with work in flight. A repeated request leaves out those told.
 SELECT run_id FROM outlast.agents a JOIN outlast.runs ON id = run_id
 WHERE a.kind = ANY (%(kinds)s) AND (%(tenant)s::text IS NULL OR a.tenant = %(tenant)s) AND run_id <> ALL (%(told)s)
+  AND (is_schedule OR NOT is_schedule)  -- each half has an index
   AND CASE %(event)s WHEN 'resumed' THEN a.status = 'paused' OR (%(lifted)s AND state->'op' IS NOT NULL)
       ELSE NOT is_schedule AND (a.status <> 'paused' OR id || ':' || (state->'op'->>'name') <> coalesce(interrupted_op, ''))
       END

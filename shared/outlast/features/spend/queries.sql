@@ -7,8 +7,8 @@ SELECT * FROM outlast.reserve(%(run_id)s, %(task)s, %(attempt)s, %(number)s, %(n
 -- The end of the longest period whose budget is in the way of a request and its `reply`, even once all is settled.
 -- With `once_spent`, only of a period in which something has been.
 WITH need AS (SELECT * FROM json_populate_record(NULL::outlast.need, %(need)s)), periods AS (
-    SELECT NULL AS mesh, began_at, (began_at AT TIME ZONE 'UTC' + ('1 ' || per)::interval) AT TIME ZONE 'UTC' AS ends_at,
-           tokens, cost, spent_tokens, spent_cost
+    SELECT NULL AS mesh, began_at, (began_at AT TIME ZONE 'UTC' + ('1 ' || nullif(per, 'run'))::interval) AT TIME ZONE 'UTC'
+           AS ends_at, tokens, cost, spent_tokens, spent_cost
     FROM outlast.budgets_of(%(tenant)s), date_trunc(nullif(per, 'run'), outlast.now(), 'UTC') AS began_at
     UNION ALL SELECT mesh, began_at, ends_at, tokens, cost_usd_micros, spent_tokens, spent_usd_micros
     FROM outlast.mesh_budgets_now JOIN need USING (mesh)
@@ -37,7 +37,9 @@ UPDATE outlast.ledger SET status = 'lost' WHERE id = ANY (ARRAY(
 SELECT *, cost AS cost_usd_micros, status NOT IN ('ok', 'rate_limited', 'refused') AS estimated FROM outlast.ledger
 WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s) AND (%(run_id)s::text IS NULL OR outlast.in_tree(run_id, %(run_id)s))
   AND (%(kind)s::text IS NULL OR kind = %(kind)s) AND (%(model)s::text IS NULL OR model = %(model)s)
-  AND (%(since)s::timestamptz IS NULL OR at >= %(since)s) AND (%(until)s::timestamptz IS NULL OR at < %(until)s)
+  -- Ids are in order of time, to within a Lambda's life.
+  AND (%(since)s::timestamptz IS NULL OR at >= %(since)s AND id >= outlast.ledger_id_at(%(since)s - interval '20 minutes'))
+  AND (%(until)s::timestamptz IS NULL OR at < %(until)s AND id < outlast.ledger_id_at(%(until)s + interval '20 minutes'))
   AND id > %(after)s
 ORDER BY id LIMIT %(limit)s
 

@@ -108,10 +108,12 @@ SELECT outlast.delete_runs(ARRAY(
 ), %(id)s) AS deleted
 
 -- name: delete_runs_of_a_tenant
--- Those that have not ended come first.
+-- Those that have not ended come first. Each order is an index's, so that a batch reads no more than it takes.
 SELECT outlast.delete_runs(ARRAY(
-    SELECT id FROM outlast.runs WHERE tenant = %(tenant)s AND ended_at IS NULL
-    UNION ALL SELECT id FROM outlast.runs WHERE tenant = %(tenant)s AND ended_at IS NOT NULL LIMIT %(limit)s
+    (SELECT id FROM outlast.runs WHERE tenant = %(tenant)s AND ended_at IS NULL ORDER BY workflow LIMIT %(limit)s)
+    UNION ALL
+    (SELECT id FROM outlast.runs WHERE tenant = %(tenant)s AND ended_at IS NOT NULL ORDER BY workflow, number LIMIT %(limit)s)
+    LIMIT %(limit)s
 ), %(id)s) AS deleted
 
 -- name: forget_tenant
