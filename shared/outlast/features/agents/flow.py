@@ -80,7 +80,9 @@ def _start_next_op(state: State) -> Transition:
         state = replace(state if op.asker else replace(state, chain=0, chain_tokens=0), held=state.held[1:])
     else:
         return state, []
-    op = replace(op, reads=tuple(sorted({name, *state.kept.values()})))
+    # One that goes on from an earlier op holds that one's memory.
+    state = replace(state, memory_was_reset=state.memory_was_reset and op.resumes is not None)
+    op = replace(op, reads=tuple(sorted({name, *state.kept.values()})), cleared=("memory",) * state.memory_was_reset)
     chain = state.chain + (op.cause == "followup" and op.resumes is None)
     state = replace(state, op=op, ops=state.ops + 1, chain=chain)
     start: OpStart = {"cause": op.cause, "message": op.message, "asker": bool(op.asker), "from": state.kept}
@@ -126,7 +128,7 @@ def _message_received(state: State, data: Json) -> Transition:
 
 def _interrupt(state: State, why: Json) -> Transition:
     if not state.op:
-        return replace(state, unfinished=None), []
+        return state if "paused" in why else replace(state, unfinished=None), []
     return state, [Hook("interrupt_op", {"op": state.op.name}), Send(f":{state.op.name}", "interrupt_requested", why)]
 
 
@@ -349,7 +351,7 @@ _TRANSITIONS: dict[str, Callable[[State, Json], Transition]] = {
     "unparked": _unparked,
     "retry_requested": _retry_requested,
     "resumed": _resumed,
-    "memory_reset": lambda state, data: (_cleared(state, "memory"), [Hook("reset_memory", {})]),
+    "memory_reset": lambda state, data: (_cleared(state, "memory", memory_was_reset=True), [Hook("reset_memory", {})]),
     # A booking is part of the conversation, and would bring its text back.
     "transcript_cleared": lambda state, data: (
         _cleared(state, "transcript", "booking", followup_at=None, unfinished=None, labels=()),

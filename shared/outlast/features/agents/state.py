@@ -47,6 +47,7 @@ class State(Extensible):
     labels: tuple[str, ...] = ()  # of its conversation
     held: tuple[Held, ...] = ()
     suspects_a_block: bool = False  # its last op failed in a way that may or may not be down to its message
+    memory_was_reset: bool = False  # since an op last began afresh
     op: Op | None = None
     unfinished: Op | None = None  # the next op goes on with it
     ops: int = 0

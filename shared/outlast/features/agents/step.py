@@ -45,7 +45,8 @@ class RunAsOp(StepHooks):
         assert start.limits
         task.update(start.task)
         if (holder := facts.holder_of("transcript", agent.id)) and (found := step.worker.transcripts.find(holder)):
-            window = window_of(*found, step.options(AgentOptions).window, start.limits)
+            # Not this op's own limits: what its window leaves out is gone for the later ops too.
+            window = window_of(*found, step.options(AgentOptions).window, limits_of(step.profile))
             self.window = passages.store(step.engine, step.claim.run, window, found[1].task)
             task.update(found[1].as_earlier([]) | self.window.task)
         return replace(start, task=task)

@@ -1,5 +1,7 @@
 """The part of a named agent's conversation that its next op starts from."""
 
+from collections import Counter
+
 from pydantic_core import to_json
 
 from outlast.engine.rows import Run
@@ -45,11 +47,15 @@ def _without_notes(message: Json) -> Json:
 
 
 def _outline(exchange: list[Json]) -> list[Json]:
-    """The start of what was asked, and of what was answered."""
+    """The start of what was asked and of what was answered, and which calls were made, lest they be made again."""
     asked = next(part for part in exchange[0]["parts"] if part["part_kind"] == "user-prompt")
     pieces = asked["content"] if isinstance(asked["content"], list) else [asked["content"]]
     text = " ".join(piece for piece in pieces if isinstance(piece, str))
     answer = "".join(part["content"] for part in exchange[-1]["parts"] if part["part_kind"] == "text")
-    request = {"kind": "request", "parts": [asked | {"content": f"{text[:OUTLINE_CHARS]}\n{NOTICE}"}]}
+    results = (part for message in exchange for part in message["parts"] if part["part_kind"] == "tool-return")
+    made = Counter(f"{part['tool_name'][:64]} ({part.get('outcome', 'success')})" for part in results)
+    calls = ", ".join(f"{count} of {call}" for call, count in made.items())[:OUTLINE_CHARS]
+    notice = f"{NOTICE}\n[Its calls: {calls}.]" if calls else NOTICE
+    request = {"kind": "request", "parts": [asked | {"content": f"{text[:OUTLINE_CHARS]}\n{notice}"}]}
     reply = exchange[-1] | {"parts": [{"part_kind": "text", "content": answer[:OUTLINE_CHARS]}]}
     return [request, reply] if answer else [request]

@@ -1,7 +1,9 @@
 """Start the passes that consolidate episodes."""
 
+from functools import partial
+
 from outlast.api import views
-from outlast.api.admission import manifest
+from outlast.api.admission import admit, manifest
 from outlast.api.paging import Limit, Name, Position, page_at
 from outlast.api.problems import Reply, reply
 from outlast.api.resolver import app, request
@@ -16,7 +18,9 @@ from outlast.wire import agents as wire
 @app.endpoint("POST /v1/agents/<kind>/<name>/passes", "caller", Run, status=202)
 def start_pass(kind: str, name: str, tenant: Name = None) -> Reply:
     """Consolidate an agent's episodes, unless a pass is already doing that"""
-    run_id, _ = firings.start_pass(request.engine, agent_at(kind, name, tenant).id, request.key.id)
+    agent = agent_at(kind, name, tenant)
+    request.engine.database.transaction(partial(admit, agent.run.tenant, 0))
+    run_id, _ = firings.start_pass(request.engine, agent.id, request.key.id)
     return reply(views.whole(request.engine, request.run(run_id)), 202)
 
 

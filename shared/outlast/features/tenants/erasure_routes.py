@@ -30,7 +30,9 @@ def erase_run(run_id: str, copies: Copies = False) -> Reply:
         if (owner := owner_of(run_id)) != run_id:
             raise Problem(409, "child_run", f"This run shares its key and its text with {owner}. Erase that.")
         erasure.erase_run(database, run, request.key.id, with_copies=copies)
-    return _report_on(erasure.find(database, run_id=run_id), copies)
+    if copies and (found := erasure.find(database, run_id=run_id)):  # an earlier request may have left them
+        erasure.erase_copies(database, found["id"], request.key.id)
+    return _report(erasure.find(database, run_id=run_id), 202)
 
 
 @app.endpoint("DELETE /v1/agents/<kind>/<name>", "operator", wire.Erasure, status=202)
@@ -43,7 +45,9 @@ def erase_agent(kind: str, name: str, tenant: Name = None, copies: Copies = Fals
         erasure.erase_run(engine.database, agent.run, request.key.id, with_copies=copies, agent=digest, scope=scope)
     if not (found := erasure.find(engine.database, agent=digest)):
         raise no_agent(address)
-    return _report_on(found, copies)
+    for each in engine.database.all(erasure.SQL["erasures_that_left_copies"], agent=digest) if copies else ():
+        erasure.erase_copies(engine.database, each["id"], request.key.id)  # of its earlier incarnations too
+    return _report(erasure.find(engine.database, id=found["id"]), 202)
 
 
 @app.endpoint("DELETE /v1/tenants/<tenant>", "operator", wire.Erasure, status=202, all_tenants=True)
@@ -57,14 +61,6 @@ def erase_tenant(tenant: str) -> Reply:
 def get_erasure(erasure_id: str) -> Reply:
     """Read an erasure's report"""
     return _report(erasure.find(request.engine.database, id=erasure_id), 200)
-
-
-def _report_on(found: Row | None, with_copies: bool) -> Reply:
-    """An earlier request may have left the copies."""
-    if found and with_copies and found["copies"]:
-        erasure.erase_copies(request.engine.database, found["id"], request.key.id)
-        found = erasure.find(request.engine.database, id=found["id"])
-    return _report(found, 202)
 
 
 def _is_ours(found: Row | None) -> bool:

@@ -56,6 +56,9 @@ WHERE id = %(id)s OR run_id = %(run_id)s OR agent = %(agent)s
    OR (tenant = %(tenant)s AND erased_at IS NULL AND run_id IS NULL)
 ORDER BY id DESC LIMIT 1
 
+-- name: erasures_that_left_copies
+SELECT id FROM outlast.erasures WHERE agent = %(agent)s AND cardinality(copies) > 0 ORDER BY id
+
 -- name: begin_erasure
 INSERT INTO outlast.erasures (id, tenant, run_id, agent, by) VALUES (%(id)s, %(tenant)s, %(run_id)s, %(agent)s, %(by)s)
 ON CONFLICT DO NOTHING RETURNING id

@@ -168,7 +168,7 @@ FOR EACH ROW WHEN (OLD.ended_at IS NULL AND NEW.ended_at IS NOT NULL) EXECUTE FU
 CREATE FUNCTION outlast.keep_blob(what json) RETURNS void LANGUAGE sql
 AS $$ DELETE FROM outlast.prefixes WHERE place = what->>'place' $$;
 
--- Tenants. A job holds a place for each child that it runs at once, and a paused or parked agent one for what it holds.
+-- Tenants. A job holds a place for each child that it runs at once, and an agent with no op open one for what it holds.
 ALTER TABLE outlast.runs ADD places integer NOT NULL DEFAULT 1;
 
 CREATE FUNCTION outlast.places_taken(who text) RETURNS bigint LANGUAGE sql STABLE AS $$
@@ -176,12 +176,12 @@ CREATE FUNCTION outlast.places_taken(who text) RETURNS bigint LANGUAGE sql STABL
         SELECT coalesce(sum(places), 0) FROM outlast.runs
         WHERE tenant = who AND workflow = 'loop' AND ended_at IS NULL AND purpose NOT IN ('draw', 'score')
     ) + (
-        SELECT count(*) FROM outlast.agents a JOIN outlast.runs ON id = run_id
-        WHERE a.tenant = who AND a.status IN ('paused', 'parked') AND state->'op' IS NULL
-          AND coalesce(state->'held', state->'unfinished') IS NOT NULL
+        SELECT count(*) FROM outlast.agents a JOIN outlast.runs r ON id = run_id
+        WHERE a.tenant = who AND a.status <> 'idle' AND coalesce(state->'held', state->'unfinished') IS NOT NULL
+          AND (SELECT ended_at IS NULL FROM outlast.runs WHERE id = r.id || ':' || (r.state->'op'->>'name')) IS NOT TRUE
     )
 $$;
-CREATE INDEX stopped_agents ON outlast.agents (tenant) WHERE status IN ('paused', 'parked');
+CREATE INDEX busy_agents ON outlast.agents (tenant) WHERE status <> 'idle';
 
 -- A start is let in if one more fits the minute. All its `starts` are then charged, so later ones wait for them.
 CREATE FUNCTION outlast.admit(who text, adding int, starts int) RETURNS TABLE (reason text, most integer, seconds integer)
