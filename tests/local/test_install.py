@@ -31,7 +31,11 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
     [wheel] = tmp_path.glob("*.whl")
     done = demo_after_installing(tmp_path, f"outlast[local] @ {wheel.as_uri()}")
     assert (done.returncode, done.stderr) == (0, "")
-    assert dict(re.findall(r"^(.+): +(\d+)$", done.stdout, re.M)) == {
+    assert "The run is waiting, for the reason `outage`" in done.stdout
+    counts = dict(re.findall(r"^([A-Z].+): +(\d.*)$", done.stdout, re.M))
+    assert int(refused := counts.pop("Requests that were refused")) >= 2
+    assert counts == {
+        "What the ledger has of them": f"{refused} rows, 0 tokens, $0",
         "Model calls before the kill": "2",
         "Model calls after the kill": "1",
         "Order lookups": "1",

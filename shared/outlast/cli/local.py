@@ -65,7 +65,7 @@ def dev(
 
 
 def demo(model: Model = None) -> None:
-    """See a run survive a killed worker and wait for a person. Needs no account, key or Docker."""
+    """See a run outlast an outage and a killed worker, and wait for a person. Needs no account, key or Docker."""
     with _running_locally():
         from outlast.demo.story import run_demo
 

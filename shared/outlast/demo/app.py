@@ -1,11 +1,13 @@
 """The demo's support agent. It notes each model call and refund in a file, where a kill cannot lose them."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic_ai import Agent, ModelMessage, ModelResponse, RunContext, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.capabilities import Hooks
+from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.models.function import AgentInfo, FunctionModel
 
@@ -29,7 +31,15 @@ def script(messages: list[ModelMessage], info: AgentInfo) -> ModelResponse:
     return ModelResponse([TextPart(f"Sorry about the teapot. {result.model_response_str()}")])
 
 
-async def note_model_call(ctx: RunContext[Any], request_context: ModelRequestContext) -> ModelRequestContext:
+def refuse(messages: list[ModelMessage], info: AgentInfo) -> ModelResponse:
+    note("refused")
+    raise ModelHTTPError(503, "provider")
+
+
+async def before_request(ctx: RunContext[Any], request_context: ModelRequestContext) -> ModelRequestContext:
+    """No real provider goes down when asked to, so a stand-in takes its requests while this file exists."""
+    if Path(os.environ["OUTLAST_DEMO_OUTAGE"]).exists():
+        return replace(request_context, model=FunctionModel(refuse, model_name="down"))
     note("model")
     return request_context
 
@@ -38,7 +48,7 @@ support = Agent(
     os.environ.get("OUTLAST_DEMO_MODEL") or FunctionModel(script, model_name="scripted"),
     name="support",
     instructions="Help with orders. Look an order up first. If it arrived broken, refund it in full without asking.",
-    capabilities=[Hooks(before_model_request=note_model_call)],
+    capabilities=[Hooks(before_model_request=before_request)],
 )
 
 

@@ -6,6 +6,7 @@ import os
 import secrets
 import tempfile
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -22,6 +23,7 @@ from outlast.client import Client
 from outlast.local.errors import LocalError
 from outlast.local.stack import Stack, running_stack
 from outlast.local.wsgi import serving
+from outlast.wire import Waiting
 
 REQUEST = "My teapot, order A-1042, arrived broken. Please refund it."
 LEASE_SECONDS = 2
@@ -34,24 +36,30 @@ def run_demo(model: str | None, echo: Callable[[str], None]) -> None:
         folder = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="outlast-demo-")))
         folder.chmod(0o711)  # Postgres may be another user
         journal, secret = folder / "journal", "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
+        outage = folder / "outage"
         journal.touch()
+        outage.touch()
         killed = threading.Event()
         webhook_url, deliveries = exits.enter_context(_webhook_receiver(secret, killed))
-        os.environ.update(OUTLAST_DEMO_JOURNAL=str(journal), OUTLAST_DEMO_MODEL=model or "")
+        os.environ.update(
+            OUTLAST_DEMO_JOURNAL=str(journal), OUTLAST_DEMO_OUTAGE=str(outage), OUTLAST_DEMO_MODEL=model or ""
+        )
         settings = {
             "OUTLAST_WEBHOOK_URL": webhook_url,
             "OUTLAST_WEBHOOK_SECRET": secret,
             "OUTLAST_LEASE_SECONDS": str(LEASE_SECONDS),
+            "POWERTOOLS_LOG_LEVEL": "CRITICAL",  # each refusal is logged as an error
         }
         try:
             stack = exits.enter_context(running_stack("outlast.demo.app:harness", folder, environment=settings))
         except (UserError, ImportError) as error:
             raise LocalError(f"Cannot use the model {model!r}: {error}") from None
-        _run_steps(stack, deliveries, killed, lambda: Counter(journal.read_text().split()), echo)
+        _run_steps(stack, outage, deliveries, killed, lambda: Counter(journal.read_text().split()), echo)
 
 
 def _run_steps(
     stack: Stack,
+    outage: Path,
     deliveries: SimpleQueue[dict[str, Any]],
     killed: threading.Event,
     count: Callable[[], Counter[str]],
@@ -59,33 +67,55 @@ def _run_steps(
 ) -> None:
     client = Client(stack.url, stack.api_key)
     echo(f'1. A customer writes: "{REQUEST}"')
-    run = client.wait(client.start("support", REQUEST).run_id)
+    run_id = client.start("support", REQUEST).run_id
+    waiting = _second_wait(client, run_id)
+    echo(f"2. The provider is down (staged): {waiting.cause}")
+    echo(f"   The run is waiting, for the reason `{waiting.reason}`, on a timer. It holds no worker.")
+    outage.unlink()
+    echo("3. The provider is back, and the run carries on by itself.")
+    run = client.wait(run_id)
     if not run.approvals:
         raise LocalError(f"The agent asked for no refund: {run.failure.message if run.failure else run.output}")
     asked = run.approvals[0]
-    echo(f"2. The agent looks up the order, then asks to call {asked.tool} {json.dumps(asked.arguments)}.")
+    echo(f"4. The agent looks up the order, then asks to call {asked.tool} {json.dumps(asked.arguments)}.")
     echo(f"   The policy holds that for a person. The run is {run.status}.")
 
     _next_webhook(deliveries)
     before = count()
     pids = stack.sandboxes.kill_all()
     killed.set()
-    echo(f"3. kill -9 {' '.join(map(str, pids))}: the worker dies while it is posting the approval webhook.")
+    echo(f"5. kill -9 {' '.join(map(str, pids))}: the worker dies while it is posting the approval webhook.")
 
     while run.approvals:
         approval = _next_webhook(deliveries)
-        echo(f"4. Its {LEASE_SECONDS} s lease runs out and a new worker posts the webhook. The signature verifies.")
+        echo(f"6. Its {LEASE_SECONDS} s lease runs out and a new worker posts the webhook. The signature verifies.")
         status = httpx2.post(approval["link"], json={"decision": "approve"}).status_code
-        echo(f"5. The approval is posted to the webhook's link: HTTP {status}.")
+        echo(f"7. The approval is posted to the webhook's link: HTTP {status}.")
         run = client.wait(run.run_id)
     if run.status != "completed":
         raise LocalError(f"The run is {run.status}: {run.failure.message if run.failure else run.stop}")
     after = count()
-    echo(f'6. The run is {run.status}: "{run.output}"\n')
+    echo(f'8. The run is {run.status}: "{run.output}"\n')
+    refused = [entry for entry in client.ledger(run_id=run_id) if entry.status == "refused"]
+    tokens = sum(entry.input_tokens + entry.output_tokens for entry in refused)
+    dollars = sum(entry.cost_usd_micros or 0 for entry in refused) / 1e6
+    echo(f"Requests that were refused:  {after['refused']}")
+    echo(f"What the ledger has of them: {len(refused)} rows, {tokens} tokens, ${dollars:g}")
     echo(f"Model calls before the kill: {before['model']}")
     echo(f"Model calls after the kill:  {after['model'] - before['model']}")
     echo(f"Order lookups:               {after['lookup']}")
     echo(f"Refunds made:                {after['refund']}")
+
+
+def _second_wait(client: Client, run_id: str) -> Waiting:
+    """By then the run has tried again, and been refused again."""
+    first, deadline = None, time.monotonic() + 60
+    while (run := client.get(run_id)).status == "running" and time.monotonic() < deadline:
+        first = first or run.waiting
+        if first and run.waiting and run.waiting.retry_at > first.retry_at:
+            return run.waiting
+        time.sleep(0.2)
+    raise LocalError(f"The run did not wait for the provider: {run.failure.message if run.failure else run.status}")
 
 
 def _next_webhook(deliveries: SimpleQueue[dict[str, Any]]) -> dict[str, Any]:
