@@ -5,7 +5,7 @@ import json
 import random
 import secrets
 
-from pydantic_ai import Agent, ModelResponse, RequestUsage, RunContext, TextPart, ToolCallPart
+from pydantic_ai import Agent, FunctionToolset, ModelResponse, RequestUsage, RunContext, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
 from outlast import Harness, Rules, current_call
@@ -56,8 +56,20 @@ def decision(rng):
     )
 
 
+def deps_of(inside):
+    async def deps(info):
+        await inside("deps")
+
+    return deps
+
+
 def build(note, inside):
-    """`note(entry)` journals. `await inside(what)` happens in each "model" or "tool" execution, and may raise."""
+    """`note(entry)` journals. `await inside(what)`, in each "model", "tool", "deps" or "listing", may raise."""
+
+    class Remote(FunctionToolset):
+        async def get_tools(self, context):
+            await inside("listing")
+            return {}
 
     async def execute(what, tag, step, **facts):
         nonce = secrets.token_hex(8)
@@ -78,9 +90,9 @@ def build(note, inside):
         nonce = await execute("tool", tag, context.tool_call_id, tool=name, amount=amount, key=current_call().key)
         return f"{nonce} {TOO_BIG_FOR_A_ROW if name == 'read_much' else ''}"
 
-    agent = Agent(FunctionModel(respond), name="planned")
+    agent = Agent(FunctionModel(respond), name="planned", toolsets=[Remote()])
     for name, metadata in TOOLS.items():
         agent.tool(tool, name=name, metadata=metadata)
     harness = Harness(tool_output_limit=0)
-    harness.add(agent, policy=Rules(tools={"gated": "ask", "gated_once": "ask"}))
+    harness.add(agent, deps=deps_of(inside), policy=Rules(tools={"gated": "ask", "gated_once": "ask"}))
     return harness

@@ -80,7 +80,7 @@ def refine_runs_that_race(world, tag):
     _start(world, "/v1/runs", {"kind": "tuned", "input": "hi"}, tag, watch)
 
 
-def check_jobs(engine, journal):
+def check_jobs(engine, journal, late):
     counts, found = Counter(), runs.newest(engine, "loop", 200, kind="tuned")
     entries = [entry for entry in journal if entry["tag"] == "jobs"]
     for run in found:
@@ -97,7 +97,7 @@ def check_jobs(engine, journal):
         ledger = {(row["task"], row["attempt"]) for row in record.rows("ledger")}
         require(len(asked) == len({*asked} & ledger), "requests", asked, ledger)
         if run.purpose in ("sample", "refine") and run.status == "completed":
-            counts += the_report_totals_the_ledger(engine, run)
+            counts += the_report_totals_the_ledger(engine, run, late)
         require(
             run.purpose not in ("sample", "refine") or run.status == "completed" or record.of_type("task_abandoned"),
             run,
@@ -107,11 +107,13 @@ def check_jobs(engine, journal):
     return +counts
 
 
-def the_report_totals_the_ledger(engine, run):
+def the_report_totals_the_ledger(engine, run, late):
+    """A worker that was `late` may since have put the truth in place of an estimate."""
     report = history.result_of(engine, run)["output"]
-    query = b"""SELECT count(*) AS requests, sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens
-        FROM outlast.ledger WHERE starts_with(run_id, %(id)s)"""
-    require(engine.database.one(query, id=run.id) == report["usage"], "totals", report)
+    query = b"""SELECT count(*) AS requests, coalesce(sum(input_tokens), 0) AS input_tokens,
+        coalesce(sum(output_tokens), 0) AS output_tokens FROM outlast.ledger WHERE starts_with(run_id, %(id)s)"""
+    ledger, usage = engine.database.one(query, id=run.id), report["usage"]
+    require(all(ledger[name] <= usage[name] for name in usage) if late else ledger == usage, "totals", ledger, report)
     if run.purpose == "sample":
         return Counter({"draw selected": report["outcome"] == "selected"})
     require(len(report["stages"]) == 3, report)

@@ -16,7 +16,8 @@ def note(entry):
 
 
 async def inside(what):
-    await asyncio.sleep(random.uniform(0, 0.04))  # so that kills land in user code too
+    if what in ("model", "tool"):
+        await asyncio.sleep(random.uniform(0, 0.04))  # so that kills land in user code too
     if what == "model" and random.random() < 0.02:
         raise ConnectionError
 

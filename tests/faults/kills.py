@@ -100,7 +100,8 @@ class Driver:
         for wait in self.database.all(b"SELECT run_id, signal FROM outlast.waits WHERE closed_by IS NULL"):
             run_id, signal, tag = wait["run_id"], wait["signal"], self.tags[wait["run_id"]]
             if self.rng.random() < 0.05:
-                self.note({"what": "cancelled", "tag": tag, "status": self.client.cancel(run_id).status})
+                status = self.client.cancel(run_id).status
+                self.note({"what": "cancelled", "tag": tag, "run_id": run_id, "status": status})
             decision = agent.decision(self.rng)
             entry = {"tag": tag, "signal": signal, "decision": decision}
             self.note(entry | {"what": "offered"})

@@ -8,7 +8,9 @@ from pydantic_ai.models.function import FunctionModel
 
 from outlast.engine import runs
 from outlast.loop.transcript import Transcripts
+from tests.faults.agent import CLAIMS
 from tests.faults.invariants import Record, history_folds_to_the_stored_state, no_task_is_left, require
+from tests.faults.named import first_runs
 from tests.faults.users import after_steps, post
 
 RACES = ("child answered", "child cancelled", "tree erased", "peer answered", "deadlock refused")
@@ -23,14 +25,12 @@ def add_to(harness, inside):
         last = messages[-1].parts[-1]
         plan = json.loads(last.content) if isinstance(last, UserPromptPart) else []
         calls = [ToolCallPart("delegate", {"agent": name, "task": json.dumps(task)}) for name, task in plan]
-        return ModelResponse(
-            calls or [TextPart(messages[-1].run_id)], usage=RequestUsage(input_tokens=1, output_tokens=1)
-        )
+        return ModelResponse(calls or [TextPart(CLAIMS[-1][3])], usage=RequestUsage(input_tokens=1, output_tokens=1))
 
     for kind, peers in _PEERS.items():
         harness.add(Agent(FunctionModel(respond), name=kind), mandate={"peers": peers}, parallel_children=2, mesh="all")
     for name in _PEERS["pal"]:
-        harness.peer(name, f"pal/{name}", reply_timeout=86_400)
+        harness.peer(name, f"pal/{name}", reply_timeout=3 * 86_400)  # longer than any outage
 
 
 def a_tree(world, tag):
@@ -66,7 +66,7 @@ def two_agents_that_ask_each_other(world, tag):
 
 def check_trees(engine):
     counts = Counter()
-    found = {run.id: run for kind in _PEERS for run in runs.newest(engine, "loop", 100, kind=kind)}
+    found = {run.id: run for kind in _PEERS for run in runs.newest(engine, "loop", 1000, kind=kind)}
     for run in found.values():
         record, children = Record(engine, run), [each for each in found.values() if each.parent == run.id]
         require(run.ended_at and (not run.parent or runs.find(engine, run.parent)), "a run was left behind", run.id)
@@ -78,7 +78,7 @@ def check_trees(engine):
             counts += each_result_applies_once(record, children, found)
     for agent in runs.newest(engine, "agent", 100, kind="pal"):
         received = [event.data["id"] for event in Record(engine, agent).of_type("message_received")]
-        ran = [op.state["facts"]["op"]["message"] for op in found.values() if op.parent == agent.id]
+        ran = first_runs(op for op in found.values() if op.parent == agent.id)
         require(sorted({*received}) == sorted(ran) and not agent.state.get("op"), "a peer's messages", received, ran)
     return +counts
 

@@ -1,21 +1,32 @@
 """A named agent in the simulation: what it is, what its users do, and what must hold of it."""
 
+import secrets
 from collections import Counter
 from datetime import timedelta
 from itertools import pairwise
 
-from pydantic_ai import Agent, ModelResponse, RequestUsage, TextPart, ToolCallPart, UserPromptPart
+from pydantic_ai import Agent, ModelResponse, RequestUsage, RunContext, TextPart, ToolCallPart, UserPromptPart
 from pydantic_ai.models.function import FunctionModel
 
+from outlast import current_call
 from outlast.engine import runs
 from outlast.features.agents import directory
+from outlast.features.agents.window import window_of
 from outlast.features.memory import scope_of_agent, store
 from outlast.loop.transcript import Transcripts
-from tests.faults.invariants import Record, history_folds_to_the_stored_state, no_task_is_left, require
+from tests.faults.agent import CLAIMS, deps_of
+from tests.faults.invariants import (
+    Record,
+    history_folds_to_the_stored_state,
+    no_task_is_left,
+    parts_in,
+    recorded_writes_stand,
+    require,
+)
 from tests.faults.users import after_steps, post
 
 EVERY, DELAY, TICKS = 1200, 120, 2
-RACES = ("message steered an op", "op interrupted", "follow-up ran", "tick ran")
+RACES = ("message steered an op", "op interrupted", "follow-up ran", "tick ran", "op resumed")
 
 
 def add_to(harness, note, inside):
@@ -23,15 +34,23 @@ def add_to(harness, note, inside):
         await inside("model")
         said = [part.content for part in messages[-1].parts if isinstance(part, UserPromptPart)]
         calls = [ToolCallPart("memory", {"action": "add", "content": text}) for text in said if "remember" in text]
+        calls += [ToolCallPart("write", {}, text) for text in said if text.startswith("write")]
         if any(text.startswith("book") for text in said):
             calls.append(ToolCallPart("schedule_followup", {"prompt": "again", "delay_minutes": DELAY / 60}))
         return ModelResponse(calls or [TextPart("done")], usage=RequestUsage(input_tokens=1, output_tokens=1))
+
+    async def write(context: RunContext) -> str:
+        nonce, tag = secrets.token_hex(8), current_call().agent
+        note({"what": "wrote", "tag": tag, "step": context.tool_call_id, "nonce": nonce, "claimed": CLAIMS[-1]})
+        return nonce
 
     def deliver(delivery):
         note({"what": "delivered", "tag": delivery.agent, "key": delivery.key})
 
     harness.add(
-        Agent(FunctionModel(respond), name="named"),
+        Agent(FunctionModel(respond), name="named", tools=[write]),
+        deps=deps_of(inside),
+        outage_timeout=30,  # so that it parks
         followups=True,
         memory=True,
         episodes={"trigger": 99},
@@ -63,9 +82,11 @@ def a_named_agent(world, tag):
             world.after(0, send, "controls", {"action": "set_heartbeat", "heartbeat": "off", "id": "off"})
 
     for number, id in enumerate(["first", *rng.choices("abc", k=rng.randrange(3))]):  # an id may come twice
-        input = f"{rng.choice(('hello', 'book', 'remember'))} {id}"
+        input = f"{rng.choice(('hello', 'book', 'remember', 'write', 'write'))} {id}"
         body = {"id": id, "input": input, "urgency": rng.choice(("queue", "steer", "steer", "interrupt"))}
         after_steps(world, number and rng.randrange(10), send, "messages", body)
+    if rng.random() < 0.3:  # likely in the middle of an op
+        world.outages.plan(*rng.choice((("provider", 1), ("key", 1), ("deps", 2))))
     if rng.random() < 0.25:
         world.after(0, send, "controls", {"action": "set_heartbeat", "heartbeat": {"every": EVERY}, "id": "beat"})
 
@@ -81,6 +102,7 @@ def check_agents(engine, journal):
                 "message steered an op": sum(map(len, life.steers)),
                 "op interrupted": sum(op.stop == "interrupted" for op in life.ops),
                 "follow-up ran": len(life.caused_by("followup")),
+                "op resumed": sum("resumes" in facts(op)["op"] for op in life.ops),
                 "tick ran": len(life.caused_by("tick")),
             }
         )
@@ -96,16 +118,45 @@ class Life(Record):
         super().__init__(engine, run)
         self.agent = directory.get(engine, run.id)
         self.journal = [entry for entry in journal if entry["tag"] == self.agent.address]
-        self.ops = runs.newest(engine, "loop", 100, thread_id=run.id)[::-1]
-        self.transcripts = [Transcripts(engine).of(op) for op in self.ops]
-        self.steers = [each.steer_ids[: len(each.carried_steers)] for each in self.transcripts]
+        self.ops = runs.newest(engine, "loop", 1000, thread_id=run.id)[::-1]
+        self.steers = [carried_steers(Record(engine, op)) for op in self.ops]
+        holder = f"{run.id}:{self.agent.state.kept.get('transcript')}"
+        self.conversation = window_of(*found, 1000, 0) if (found := Transcripts(engine).find(holder)) else []
 
     def caused_by(self, cause):
-        return [op for op in self.ops if facts(op)["op"]["cause"] == cause]
+        return [op for op in self.ops if facts(op)["op"]["cause"] == cause and not parked(op)]
+
+
+def carried_steers(op):
+    carried = sum(event.data.get("steers", 0) for event in op.of_type("turn_completed"))
+    return [event.data["id"] for event in op.of_type("steered")][:carried]
+
+
+def first_runs(ops):
+    """The ops that took a message: not those that went on from another, or that put theirs back."""
+    new = [op for op in ops if facts(op)["op"]["cause"] == "message" and "resumes" not in facts(op)["op"]]
+    return [facts(op)["op"]["message"] for op in new if op.state.get("turns") or not parked(op)]
+
+
+def parked(op):
+    """Whether it parked its agent, so that a later op stands for it."""
+    could_not_begin = op.status == "failed" and not op.state.get("prepared")
+    return facts(op)["op"]["cause"] != "tick" and (facts(op).get("blocked") or could_not_begin)
+
+
+def no_acknowledged_message_is_lost(life):
+    said = [part["content"].split()[-1] for part in parts_in(life.conversation, "user-prompt")]
+    held = [message.id for message in life.agent.state.held]
+    for id in {entry["id"] for entry in life.noted("sent")}:
+        require([*said, *held].count(id) == 1, "a message was lost or repeated", id, said)
+
+
+def no_finished_write_is_forgotten(life):
+    recorded_writes_stand([Record(life.engine, op) for op in life.ops], life.conversation, life.noted("wrote"))
 
 
 def each_acknowledged_message_runs_once(life):
-    ran = [facts(op)["op"]["message"] for op in life.caused_by("message")] + [id for ids in life.steers for id in ids]
+    ran = first_runs(life.ops) + [id for ids in life.steers for id in ids]
     require(sorted(ran) == sorted({entry["id"] for entry in life.noted("sent")}), "messages", ran, life.journal)
     require(life.agent.state.status == "idle", life.agent.state)
 
@@ -139,6 +190,8 @@ def each_answer_is_delivered_and_is_one_episode(life):
 
 
 CHECKS = (
+    no_acknowledged_message_is_lost,
+    no_finished_write_is_forgotten,
     each_acknowledged_message_runs_once,
     ops_never_overlap,
     each_wake_happens_once_and_never_early,

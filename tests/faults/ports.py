@@ -59,6 +59,8 @@ class FaultyDatabase(Database):
 
         # A kill cannot unwind the handler from the agent's thread, and the lease's thread keeps real time.
         by_thread = {"outlast-lease": work, "outlast-agent": only_cut, "outlast-sync": only_cut}
+        if _thread() != "outlast-lease" and self.world.outages.is_down("Postgres"):
+            raise psycopg.OperationalError
         return super()._run(by_thread.get(_thread(), interrupted))
 
     def close(self):
@@ -81,6 +83,8 @@ class FaultyCloud:
             return
         world = self.world
         world.may_kill("before send")
+        if world.outages.is_down("SQS"):
+            raise Outage
         # Sorted, because Postgres returns a sweep's rows in any order.
         sent = [m for m in sorted(messages, key=lambda m: m.body) if not world.strikes("SQS entry refused")]
         for message in sent:
@@ -127,7 +131,7 @@ class FaultyCloud:
         return assemble(database, self, self, self, self)
 
     def _may_fail(self, fault):
-        if self.world.strikes(fault):
+        if self.world.outages.is_down(fault.split()[0]) or self.world.strikes(fault):
             raise Outage
 
     def _carry(self, message):

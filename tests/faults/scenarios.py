@@ -14,6 +14,7 @@ RACES = (
     "steer taken",
     "steer too late",
     "run erased",
+    "all retried at once",
     *named.RACES,
     *mesh.RACES,
     *jobs.RACES,
@@ -39,9 +40,15 @@ def an_agent_with_approvers(world, tag):
     def started(status, run):
         require(status == 201, run)
         note("started", run_id=run["run_id"])
-        world.watchers.append(lambda: watch(run["run_id"]))
+        world.watchers.append(lambda: watch(run["thread_id"]))
 
-    def watch(run_id):
+    def watch(thread_id):
+        query = b"SELECT id, status FROM outlast.runs WHERE thread_id = %(id)s ORDER BY thread_position DESC"
+        run_id, status = world.simulator.database.one(query, id=thread_id).values()
+        if status == "failed" and run_id not in seen:
+            seen.add(run_id)
+            if rng.random() < 0.85:  # some are retried too soon, and fail again
+                world.after(world.outages.seconds_left() * rng.choice((0.5, 1, 1)), retry, run_id)
         if cancels and "cancel" not in seen and rng.random() < 0.15:
             seen.add("cancel")
             world.after(0, cancel, run_id)
@@ -49,13 +56,24 @@ def an_agent_with_approvers(world, tag):
             world.after(0, steer, run_id, steers.pop())
         query = b"SELECT signal, deadline FROM outlast.waits WHERE run_id = %(id)s ORDER BY signal"
         for wait in world.simulator.database.all(query, id=run_id):
-            if wait["signal"] not in seen:
-                seen.add(wait["signal"])
+            if (run_id, wait["signal"]) not in seen:
+                seen.add((run_id, wait["signal"]))
                 time = rng.choice([world.now] * 4 + [wait["deadline"] + timedelta(seconds=s) for s in (-1, 0, 1)])
                 if cancels and rng.random() < 0.3:
                     world.at(time, cancel, run_id)
                 for _ in range(rng.choice((0, 1, 1, 1, 2, 2))):
                     world.at(time, decide, run_id, wait["signal"], agent.decision(rng))
+
+    def retry(run_id):
+        def answered(status, reply):
+            require(status in (201, 202), reply)
+            note("retried", run_id=run_id)
+            world.counts["all retried at once"] += status == 202
+
+        if rng.random() < 0.3 and not world.erases:  # a retry is a copy, which would outlive its source
+            post(world, "/v1/retries", {"kind": "planned"}, answered, **{"idempotency-key": run_id})
+        else:
+            post(world, f"/v1/runs/{run_id}/retry", {}, answered)
 
     def decide(run_id, signal, decision):
         def answered(status, reply):
@@ -71,7 +89,7 @@ def an_agent_with_approvers(world, tag):
         def answered(status, reply):
             require(status in (200, 409), reply)
             if status == 200:
-                note("steered", input=input)
+                note("steered", run_id=run_id, input=input)
             world.counts["steer taken" if status == 200 else "steer too late"] += 1
 
         post(world, f"/v1/runs/{run_id}/steer", {"input": input, "input_id": input}, answered)
@@ -79,12 +97,13 @@ def an_agent_with_approvers(world, tag):
     def cancel(run_id):
         def answered(status, run):
             require(status == 200, run)
-            note("cancelled", status=run["status"])
+            note("cancelled", run_id=run_id, status=run["status"])
             world.counts["cancel won"] += run["status"] == "cancelled"
 
         post(world, f"/v1/runs/{run_id}/cancel", None, answered)
 
     body = agent.plan(rng, tag) | {"approval_timeout": rng.choice((20, 600, 3600))}
+    body |= rng.choice(({}, {"outage_timeout": 30}))
     world.after(0, lambda: post(world, "/v1/runs", body, started, **{"idempotency-key": tag}))
 
 
@@ -103,6 +122,7 @@ def a_run_that_is_erased(world, tag):
 
         post(world, f"/v1/runs/{run_id}", None, answered, method="DELETE")
 
+    world.erases = True
     body = agent.plan(world.rng, tag) | {"context": {"padding": agent.TOO_BIG_FOR_A_ROW}}
     world.after(0, lambda: post(world, "/v1/runs", body, started, **{"idempotency-key": tag}))
 

@@ -2,10 +2,12 @@
 
 import json
 import logging
+import math
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
+import psycopg
 from pydantic_ai.exceptions import ModelHTTPError
 
 from outlast.api.keys import generate_key
@@ -16,12 +18,13 @@ from outlast.local.clock import StoppedClock
 from outlast.logs import logger
 from outlast_functions import migrate
 from tests.faults import agent, jobs, mesh, named
-from tests.faults.invariants import check_all, require
+from tests.faults.invariants import check_all, require, the_ledger_is_never_above_the_bill
+from tests.faults.outages import OUTAGES
 from tests.faults.ports import MASTER, FaultyDatabase
 from tests.faults.scenarios import SCENARIOS, budget
 from tests.faults.world import FAULTS, MAX_NESTING, World
 
-INJECTED_ERRORS = {"Outage", "OperationalError", "ConnectionError", "ModelHTTPError"}
+INJECTED_ERRORS = {"Outage", "OperationalError", "ConnectionError", "ConnectionRefusedError", "ModelHTTPError"}
 MAX_MESSAGES_PER_TASK = 16
 CLEAR = "".join(
     f"DELETE FROM outlast.{table};"
@@ -91,12 +94,13 @@ class Simulator:
         errors = [(r.msg, vars(r).get("error"), vars(r).get("frames")) for r in logged if r.levelno >= logging.ERROR]
         require(not (ours := [e for e in errors if e[1] not in INJECTED_ERRORS]), "a bug was logged", ours)
 
-        world.chances = {}
+        world.chances, world.outages.is_down = {}, lambda dependency: False
+        the_ledger_is_never_above_the_bill(self.database, world.bills, world.survived)
         engine = world.cloud.engine(self.database)
         stories = check_all(engine, world.journal)
-        events = {story.run.id: len(story.events) for story in stories}
+        events = {row["id"]: row["sequence"] for row in self.database.all(b"SELECT id, sequence FROM outlast.runs")}
         # A long timer takes two messages, and one late message can be swept for three times.
-        limit = min(2 + 3 * sum(world.counts[fault] for fault in FAULTS), MAX_MESSAGES_PER_TASK)
+        limit = min(2 + 3 * sum(world.counts[fault] for fault in (*FAULTS, *OUTAGES)), MAX_MESSAGES_PER_TASK)
         for body, count in world.cloud.sent.items():
             wake = json.loads(body)
             recurs = wake["task"] in ("decide", "timer:woke", "timer:peer_timed_out")
@@ -105,18 +109,32 @@ class Simulator:
         erased = tuple(entry["run_id"] for entry in world.journal if entry["what"] == "erased")
         require(not [key for key in world.cloud.blobs if key.startswith(erased)], "an erased run left a blob")
         world.counts += tally(stories) + named.check_agents(engine, world.journal) + mesh.check_trees(engine)
-        world.counts += jobs.check_jobs(engine, world.journal)
+        late = ("worker frozen before its work", "worker frozen after its work", "activity overtaken")
+        world.counts += jobs.check_jobs(engine, world.journal, any(world.counts[fault] for fault in late))
 
     async def _inside(self, what):
-        if what == "model" and self.world.provider_is_down():
-            raise ModelHTTPError(503, "model")
-        if what == "model" and self.world.strikes("model failed"):
-            raise ConnectionError
+        world = self.world
+        if what == "deps" and world.outages.is_down(what):
+            raise psycopg.OperationalError
+        if what == "listing" and world.outages.is_down(what):
+            raise ConnectionRefusedError
+        if what == "model":
+            _, attempt, task, run_id = agent.CLAIMS[-1]
+            request = run_id, task, attempt
+            world.bills[request] = 0
+            for dependency, status in (("provider", 503), ("key", 401)):
+                if world.outages.is_down(dependency):
+                    raise ModelHTTPError(status, "model")
+            if world.strikes("model failed"):
+                world.bills[request] = math.inf  # it broke off, so nobody can tell
+                raise ConnectionError
+            world.bills[request] = 2
 
 
 def tally(stories):
     counts = Counter(f"runs {story.run.status}" for story in stories)
     for story in stories:
+        counts["runs retried"] += len(story.tries) - 1
         counts["steps"] += len(story.executions)
         counts["steps repeated"] += sum(len(executions) > 1 for executions in story.executions.values())
         counts["waits expired"] += len(story.of_type("wait_expired"))

@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from outlast.engine.sql import SQL
+from tests.faults.outages import OUTAGES
 from tests.faults.scenarios import RACES, an_agent_with_approvers
 from tests.faults.simulator import SeedFailed, Simulator
 from tests.faults.world import FAULTS
@@ -26,7 +27,7 @@ def simulator(outlast_database):
 
 def test_every_invariant_holds_under_every_fault(simulator):
     counts, wanted = Counter(), {*FAULTS, *RACES, "waits expired", "tasks abandoned", "steps repeated"}
-    wanted |= {"runs stopped", "turns postponed", "reservations lost", "provider down"}
+    wanted |= {"runs stopped", "turns postponed", "reservations lost", "runs retried", *OUTAGES}
     for done, seed in enumerate(seeds(86, 109, 518), 1):
         counts += simulator.run(seed).counts
         if done >= SEEDS and wanted <= counts.keys():

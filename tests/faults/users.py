@@ -9,7 +9,8 @@ def post(world, path, body, then, **headers):
         if 0 < status < 500:
             then(status, reply)
         else:
-            world.after(world.rng.choice((0, 1, 40)), attempt)
+            backoff = world.outages.seconds_left("Postgres", "S3", "KMS") // 2
+            world.after(world.rng.choice((0, 1, 40)) + backoff, attempt)
 
     attempt()
 

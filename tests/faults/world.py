@@ -20,6 +20,7 @@ from outlast.local.lambda_events import Context, http_event, sqs_event
 from outlast_functions import activity, api, sweeper, workflow
 from tests.faults.agent import noting_claims
 from tests.faults.invariants import require
+from tests.faults.outages import Outages
 from tests.faults.ports import FaultyCloud, Killed, Outage
 
 HANDLERS = ("api", "workflow", "activity", "sweeper")
@@ -45,7 +46,8 @@ FAULTS = {
 }
 START = datetime(2030, 1, 1, tzinfo=UTC)
 LEASE_SECONDS = 30
-MAX_STEPS = 2000
+MAX_RECEIVES = 5
+MAX_STEPS = 10_000
 MAX_NESTING = 3
 NEXT_SWEEP = b"""
 SELECT min(sweep_at) FROM (
@@ -72,6 +74,13 @@ class Activities(AgentActivities):
         return outcomes
 
 
+class NotedWorker(Worker):
+    def _perform(self, claim, *rest):
+        following, task = super()._perform(claim, *rest), claim.task
+        self.activities.world.survived.add((task.run_id, task.name, task.attempt))
+        return following
+
+
 class World:
     def __init__(self, simulator, seed):
         self.simulator, self.rng = simulator, random.Random(seed)
@@ -83,9 +92,8 @@ class World:
         self.cloud = FaultyCloud(self)
         self.counts, self.trace, self.journal, self.watchers = Counter(), [], [], []
         self.frozen = 0
-        outages = random.Random(f"outage {seed}")
-        self._down_from = START + timedelta(seconds=outages.choice((0, 0, 1, 31)))
-        self._down_for = timedelta(seconds=outages.choice((0,) * 16 + (2, 60, 600, 3600)))
+        self.bills, self.survived = {}, set()  # by run, task and attempt
+        self.outages, self.erases = Outages(self, seed), False
         self._agenda, self._running, self._workers = [], [], {}
         self._steps = 0
         simulator.clock.set(START)
@@ -128,13 +136,11 @@ class World:
         struck = self.rng.random() < self.chances.get(fault, 0) * boost
         if struck:
             self.counts[fault] += 1
-            self.trace.append(f"{self.now - START} {fault}")
+            self.note(fault)
         return struck
 
-    def provider_is_down(self):
-        down = self._down_from <= self.now < self._down_from + self._down_for
-        self.counts.update(["provider down"] if down else [])
-        return down
+    def note(self, what):
+        self.trace.append(f"{self.now - START} {what}")
 
     def may_kill(self, when):
         if self.strikes(f"{self._running[-1]} killed {when}"):
@@ -163,12 +169,12 @@ class World:
                 .submit(api.handle, Services(engine), event, Context())
                 .result()
             )
-            self.trace.append(f"{self.now - START} {without_ids(path)} {reply['statusCode']}")
+            self.note(f"{without_ids(path)} {reply['statusCode']}")
             return reply["statusCode"], json.loads(reply["body"])
         return 0, None
 
-    def deliver(self, message):
-        self.trace.append(f"{self.now - START} {without_ids(json.loads(message.body)['task'])}")
+    def deliver(self, message, receives=1):
+        self.note(without_ids(json.loads(message.body)["task"]))
         event, depth = sqs_event([message.body]), len(self._running)
         with self._process("workflow" if message.queue == "workflow" else "activity") as engine:
             if message.queue == "workflow":
@@ -178,7 +184,8 @@ class World:
                 reply = activity.handle(self._worker(engine, depth), event, context)
             if not reply["batchItemFailures"]:
                 return
-        self.after(self.rng.choice((10, 120)), self.deliver, message)  # it becomes visible again
+        if receives < MAX_RECEIVES:  # it becomes visible again, or else is a dead letter
+            self.after(self.rng.choice((10, 120)), self.deliver, message, receives + 1)
 
     def _sweep(self):
         with self._process("sweeper") as engine:
@@ -204,10 +211,15 @@ class World:
         if depth not in self._workers:
             activities = Activities(engine, self.simulator.harness, None)
             activities.world = self
-            self._workers[depth] = Worker(
-                engine, activities, lease_seconds=LEASE_SECONDS, chain=self.chain, pause=lambda _: None
+            self._workers[depth] = NotedWorker(
+                engine, activities, lease_seconds=LEASE_SECONDS, chain=self.chain, pause=self._pause
             )
         return self._workers[depth]
+
+    def _pause(self, seconds):
+        """A worker that holds a result may outlast a short outage."""
+        if self.outages.seconds_left("Postgres", "S3", "KMS"):
+            self.simulator.clock.set(self.now + timedelta(seconds=seconds))
 
     def _retire(self, depth):
         if worker := self._workers.pop(depth, None):
@@ -240,5 +252,7 @@ class World:
         [row] = self.simulator.database.all(NEXT_SWEEP)
         if row["min"] and self.simulator.sweeping:
             minute = timedelta(minutes=1)
-            return START + ((max(row["min"], self.now) - START) // minute + 1) * minute
+            # Most of those that an outage would only fail are skipped too.
+            soonest = self.now + timedelta(seconds=self.outages.seconds_left("Postgres", "S3") // 4)
+            return START + ((max(row["min"], soonest) - START) // minute + 1) * minute
         return None
