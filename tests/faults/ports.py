@@ -18,8 +18,8 @@ class Killed(BaseException):
     """No handler catches it, so nothing more happens in that process."""
 
 
-class Outage(Exception):
-    pass
+class Outage(ConnectionError):
+    """Like boto3's errors for these faults, it is one that passes."""
 
 
 def _thread():

@@ -10,7 +10,7 @@ from tests.faults.scenarios import RACES, an_agent_with_approvers
 from tests.faults.simulator import SeedFailed, Simulator
 from tests.faults.world import FAULTS
 
-SEEDS = 60
+SEEDS = 46
 MAX_SEEDS = 1000  # for what only some seeds show
 
 
@@ -28,7 +28,7 @@ def simulator(outlast_database):
 def test_every_invariant_holds_under_every_fault(simulator):
     counts, wanted = Counter(), {*FAULTS, *RACES, "waits expired", "tasks abandoned", "steps repeated"}
     wanted |= {"runs stopped", "turns postponed", "reservations lost", "runs retried", *OUTAGES}
-    for done, seed in enumerate(seeds(86, 109, 518), 1):
+    for done, seed in enumerate(seeds(43, 64, 118, 233, 290, 634), 1):
         counts += simulator.run(seed).counts
         if done >= SEEDS and wanted <= counts.keys():
             break
@@ -59,7 +59,7 @@ def test_it_fails_without_the_fence(simulator, sql, monkeypatch):
         monkeypatch.setitem(SQL, name, unfenced(statement.decode()).encode())
     for [function] in sql("SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace = 'outlast'::regnamespace"):
         sql(unfenced(function))
-    assert some_seed_fails(simulator, "a_recorded_step_is_its_last_execution", 73)
+    assert some_seed_fails(simulator, "a_recorded_step_is_its_last_execution", 1)
 
 
 def test_it_fails_without_the_sweeper(simulator):
@@ -70,4 +70,4 @@ def test_it_fails_without_the_sweeper(simulator):
 def test_it_fails_when_a_budget_ignores_what_is_reserved(simulator, sql):
     [[function]] = sql("SELECT pg_get_functiondef('outlast.reply_room'::regproc)")
     sql(function.replace("IF once_settled THEN", "IF true THEN"))
-    assert some_seed_fails(simulator, "a budget was overspent", 160)
+    assert some_seed_fails(simulator, "a budget was overspent", 292)

@@ -1,6 +1,7 @@
 """Start a run from the step at which another failed or was stopped."""
 
 from collections import Counter
+from collections.abc import Callable
 from datetime import datetime
 from math import ceil
 from typing import Annotated, Self
@@ -102,7 +103,7 @@ def _plan(source: Run, body: RetryRun) -> NewRun:
     return NewRun(LOOP, source.kind, source.tenant, data, payload, source.thread_id, position, source=source.id)
 
 
-def retry_batch(engine: Engine, claim: Claim) -> Json:
+def retry_batch(engine: Engine, claim: Claim, passes: Callable[[Exception], bool]) -> Json:
     """A second's worth. There is no `pause` once none is left, or the key has been revoked."""
     run, (started, stored) = claim.run, history.event_at(engine, claim.run.id, 1)
     wanted, after = RetryAll.model_validate(stored, strict=False, extra="ignore"), (run.state or {})["after"]
@@ -122,7 +123,8 @@ def retry_batch(engine: Engine, claim: Claim) -> Json:
             retry(request.run(row["id"]), body)
             retried += 1
         except Exception as error:
-            if (problem := as_problem(error)).status in (429, 503):  # the tenant is at a limit, or something is down
+            # The tenant is at a limit, or something is down.
+            if (problem := as_problem(error)).status in (429, 503) or passes(error):
                 pause = problem.retry_after or 5
                 break
             refused[problem.code] += 1
