@@ -1,4 +1,4 @@
-"""Runs every measure, or those named as arguments, and prints the tables of docs/performance.md."""
+"""Runs the usual measures, or those named as arguments, and prints the tables of docs/performance.md."""
 
 import json
 import os
@@ -27,6 +27,7 @@ SYSTEMS_OF = {
     "idle_agents": ["Outlast"],
     "fan_out": ["Outlast"],
     "evaluation": ["Outlast"],
+    "outage": ["Outlast"],
     "imports": ["Outlast"],
 }
 BESIDE_PEERS = {
@@ -75,7 +76,7 @@ def main(names):
     os.environ.update(PYDANTIC_AI_NO_BANNER="1", LANGSMITH_TRACING="false")
     found = defaultdict(dict)
     with tempfile.TemporaryDirectory() as folder, EmbeddedPostgres(Path(folder, "postgres")).running() as server:
-        for name in names or SYSTEMS_OF:
+        for name in names or [name for name in SYSTEMS_OF if name != "outage"]:  # it takes longer than all the rest
             for system in SYSTEMS_OF[name]:
                 found[system] |= measure(server, name, system)
                 print(f"measured {name}: {system}", file=sys.stderr)

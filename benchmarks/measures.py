@@ -13,6 +13,7 @@ from functools import wraps
 import psycopg
 
 from benchmarks import ours, peers, workload
+from benchmarks.outage import outage  # noqa: F401
 from outlast import Rules
 from outlast.bridge.model_step import ModelStep
 from outlast.loop import call

@@ -21,20 +21,20 @@ KEY = "bench"
 
 
 class Outlast:
-    chain = True
+    chain, clock = True, None
 
     def __init__(self, url):
         self.url, self.harness, self.messages, self.threads = url, Harness(), 0, None
         self.harness.add(make_agent(), max_steps=10_000, max_request_bytes=64 << 20, usage_limits=NO_LIMITS)
-        self.cloud = MemoryCloud(lambda: datetime.now(UTC))
+        self.cloud = MemoryCloud(lambda: self.clock.now if self.clock else datetime.now(UTC))
         self.engine, ours, theirs = (self.cloud.engine(Database(lambda: url)) for _ in range(3))
         self.services = Services(theirs)
         self.worker = Worker(ours, AgentActivities(ours, self.harness, None), lease_seconds=30, chain=self.chain)
         gc.freeze()  # as the activity function does
 
-    def set_up(self, agent=None, **profile):
+    def set_up(self, agent=None, harness=None, **profile):
         if agent:
-            self.harness = Harness()
+            self.harness = harness or Harness()
             self.harness.add(agent, **profile)
             self.worker.activities = AgentActivities(self.worker.engine, self.harness, None)
         migrate.handle(self.engine.database, manifest_of(self.harness), KEY)
