@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
+from outlast.bridge.errors import retry_after
 from outlast.bridge.warm import WarmMessages
 from outlast.engine.codec import CorruptHistory
 from outlast.engine.core import Engine
@@ -14,6 +15,7 @@ from outlast.logs import log_error
 from outlast.loop import notify
 from outlast.loop.feature import load_all, load_named
 from outlast.loop.hooks import StepHooks
+from outlast.loop.outages import until_storage_is_back
 from outlast.loop.phases import run_phases
 from outlast.loop.runner import Runner
 from outlast.loop.step import Step, failure
@@ -41,11 +43,13 @@ class AgentActivities:
     def _take_step(self, claim: Claim, revoked: Future[None]) -> list[Outcome]:
         run, worker, hooks = claim.run, self._worker, [make() for make in self._hooks]
 
+        def without_a_step(outcome: Outcome) -> list[Outcome]:
+            return [replace(outcome, hooks=[sql for each in hooks for sql in each.record_without_step(claim)])]
+
         def cannot_begin(code: str, cause: BaseException | str) -> list[Outcome]:
             type = "turn_failed" if claim.task.type == "model" else "tool_failed"
             facts = LoopFacts(kind_is_gone=True, blocked=True) if code == "unknown_kind" else LoopFacts(is_corrupt=True)
-            outcome = failure(type, code, cause, facts=facts)
-            return [replace(outcome, hooks=[sql for each in hooks for sql in each.record_without_step(claim)])]
+            return without_a_step(failure(type, code, cause, facts=facts))
 
         if not (definition := definition_of(worker.harness, run.kind)):
             return cannot_begin("unknown_kind", f"The deployed harness has no agent named {run.kind!r}.")
@@ -54,6 +58,11 @@ class AgentActivities:
         except CorruptHistory as error:
             log_error("history is corrupt", error, run_id=run.id)
             return cannot_begin("corrupt_history", error)
+        except Exception as error:
+            if retry_after(error) is None:
+                raise
+            log_error("history cannot be read just now", error, run_id=run.id)
+            return without_a_step(until_storage_is_back(claim))
         state, task = worker.engine.workflows[run.workflow].load(run.state or {}), LoopTask.of(transcript.task)
         warm = self._warm.setdefault(transcript, WarmMessages())
         return run_phases(Step(worker, claim, revoked, state, task, transcript, warm, definition, hooks))

@@ -13,6 +13,7 @@ from outlast.engine import runs
 from outlast.features.agents import directory
 from outlast.features.agents.window import window_of
 from outlast.features.memory import scope_of_agent, store
+from outlast.loop.limits import Limits
 from outlast.loop.transcript import Transcripts
 from tests.faults.agent import CLAIMS, deps_of
 from tests.faults.invariants import (
@@ -121,7 +122,9 @@ class Life(Record):
         self.ops = runs.newest(engine, "loop", 1000, thread_id=run.id)[::-1]
         self.steers = [carried_steers(Record(engine, op)) for op in self.ops]
         holder = f"{run.id}:{self.agent.state.kept.get('transcript')}"
-        self.conversation = window_of(*found, 1000, 0) if (found := Transcripts(engine).find(holder)) else []
+        self.conversation = (
+            window_of(*found, 1000, Limits(max_request_bytes=0)) if (found := Transcripts(engine).find(holder)) else []
+        )
 
     def caused_by(self, cause):
         return [op for op in self.ops if facts(op)["op"]["cause"] == cause and not parked(op)]

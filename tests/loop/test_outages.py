@@ -1,3 +1,4 @@
+import random
 import socket
 from datetime import timedelta
 
@@ -238,3 +239,17 @@ def test_calls_that_wait_side_by_side_each_back_off_alone(deploy):
 
     assert len(pauses(deployment, run_id)) == 12
     assert max(pauses(deployment, run_id)) <= 4
+
+
+def test_a_bucket_that_is_down_before_a_step_begins_costs_only_time(deploy, monkeypatch):
+    deployment = deploy(Script().agent())
+    started = deployment.client.start("support", random.Random(0).randbytes(100_000).hex())
+
+    def down(*_):
+        raise ConnectionError
+
+    with monkeypatch.context() as patched:
+        patched.setattr(type(deployment._engine.codec.blobs), "get", down)
+        deployment.advance(1800)
+
+    assert deployment.client.wait(started.run_id).output == "done"

@@ -65,7 +65,7 @@ def _progress(event: Event) -> str | None:
     match event.type:
         case "tool_completed":
             return f"{fields['tool'] or 'unknown tool'}: {fields['outcome']}"
-        case "turn_failed" | "tool_postponed" if "waiting_for" in fields:
+        case "turn_failed" | "tool_postponed" if "waiting_for" in fields and "failure" in fields:
             why = "waiting out an outage" if fields["waiting_for"] == "outage" else "waiting to try a tool again"
             return f"{why}, for {fields['retry_after']:.0f} s: {fields['failure']['message']}"
         case "turn_failed":

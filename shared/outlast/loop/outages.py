@@ -7,6 +7,7 @@ from pydantic_ai.exceptions import ModelInvalidResponseError
 
 from outlast.bridge.errors import refuses_any_request, retry_after
 from outlast.engine import history
+from outlast.engine.worker import Claim, Outcome
 from outlast.engine.workflow import Json
 from outlast.loop.state import OUTAGE
 from outlast.loop.step import Step
@@ -52,3 +53,11 @@ def wait_out(step: Step, error: BaseException) -> Json | None:
     # Runs that were all told to come back at one time are spread out too.
     pause = max(backoff(earlier), asked + random.uniform(0, min(asked, MAX_PAUSE_SECONDS) / 2))
     return {"waiting_for": OUTAGE, "retry_after": math.ceil(min(pause, left) * 100) / 100}
+
+
+def until_storage_is_back(claim: Claim) -> Outcome:
+    """S3 or KMS is down, so this event has no payload."""
+    wait = {"waiting_for": OUTAGE, "retry_after": backoff((claim.run.state or {}).get("postponements", 0))}
+    if claim.task.type != "tool":
+        return Outcome("turn_postponed", wait)
+    return Outcome("tool_postponed", wait | {"position": claim.task.input["position"], "input": claim.task.input})

@@ -181,7 +181,7 @@ CREATE FUNCTION outlast.places_taken(who text) RETURNS bigint LANGUAGE sql STABL
           AND (SELECT ended_at IS NULL FROM outlast.runs WHERE id = r.id || ':' || (r.state->'op'->>'name')) IS NOT TRUE
     )
 $$;
-CREATE INDEX busy_agents ON outlast.agents (tenant) WHERE status <> 'idle';
+CREATE INDEX busy_agents_of_a_tenant ON outlast.agents (tenant) WHERE status <> 'idle';
 
 -- A start is let in if one more fits the minute. All its `starts` are then charged, so later ones wait for them.
 CREATE FUNCTION outlast.admit(who text, adding int, starts int) RETURNS TABLE (reason text, most integer, seconds integer)
