@@ -1,8 +1,10 @@
 import random
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import psycopg
 import pytest
+from pydantic_ai import Tool
 
 from outlast import ApiError, Rules
 from outlast.features.tenants import erasure
@@ -118,6 +120,38 @@ def test_a_tenant_is_shut_out_at_once_and_erased_in_batches_even_if_a_sweep_dies
     assert [(total.tenant, total.requests) for total in client.usage(["tenant"])] == [("other", 1), (None, 4)]
     assert [each.run_id for each in client.runs()] == [kept.run_id]
     assert run(deployment, tenant="acme").status == "completed"
+
+
+@pytest.mark.parametrize("chain", [False, True])
+def test_no_tool_starts_in_a_run_that_its_tenants_erasure_has_yet_to_reach(deploy, monkeypatch, chain):
+    def erase(messages):
+        assert deployment.client.erase_tenant("acme").runs_deleted == 0
+        return call("read")
+
+    def read():
+        ran.append(True)
+
+    monkeypatch.setattr(erasure, "BATCHES", 0)
+    ran, tool = [], Tool(read, metadata={"effect": "read_only"})
+    deployment = deploy(Script(erase).agent(tools=[tool]), options={"chain": chain})
+    started = deployment.client.start("support", "hi", tenant="acme")
+    deployment.drain()
+
+    assert (ran, deployment.client.get(started.run_id).status) == ([], "cancelled")
+
+
+def test_a_deleted_runs_reservation_does_not_deadlock_with_its_erasure(deploy, sql, outlast_database):
+    deploy(Script().agent())
+    sql("""INSERT INTO outlast.ledger (run_id, task, attempt, number, tenant, kind, model, input_tokens, output_tokens)
+           VALUES ('gone', 'model:1', 1, 0, 'acme', 'support', 'test', 1, 1)""")
+    with ThreadPoolExecutor(1) as pool, psycopg.connect(outlast_database) as erasing:
+        erasing.execute("SELECT outlast.lock_spending('acme')")
+        reserving = pool.submit(sql, "SELECT verdict FROM outlast.reserve('gone', 'model:1', 1, 0, '{}')")
+        while not (reserving.done() or erasing.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount):
+            pass
+        erasing.execute("SELECT FROM outlast.ledger FOR UPDATE NOWAIT")
+
+    assert (reserving.result(), sql("TABLE outlast.ledger")) == ([("fenced",)], [])
 
 
 def test_erasing_a_run_gives_no_budget_back(deploy):

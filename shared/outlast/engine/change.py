@@ -125,7 +125,7 @@ class Change:
         }
         payloads = [event.payload for event in self.events]
         saved = to_json(change | self._more)
-        claimed = run.id if run.parent and any(task.holder for task in self.tasks) else None
+        claimed = run.id if any(task.holder for task in self.tasks) else None
         digests = {"was": before.digest, "now": run.digest}
         row = to.one(SQL["save_change"], change=saved, payloads=payloads, claimed=claimed, **digests)
         if row is None:

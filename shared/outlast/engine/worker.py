@@ -97,7 +97,7 @@ class Worker:
 
     def _perform(self, claim: Claim, revoked: Future[None], seconds_left: Callable[[], float]) -> Claim | None:
         task = claim.task
-        if claim.stop == "cancelled":  # the mail that says so has yet to come
+        if claim.stop == "cancelled":  # the mail that says so, or the erasure, has yet to come
             with suppress(NoSuchRun):
                 self.engine.change(task.run_id, lambda locked: locked.cancel("parent"))
             return None

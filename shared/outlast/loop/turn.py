@@ -137,7 +137,8 @@ def _round_results(step: Step) -> RoundResults:
 
 
 def failed_turn(step: Step, error: Exception, spent: RunUsage, too_slow: str | None = None) -> Outcome:
-    log_error("a turn failed", error, run_id=step.info.run_id)
+    if not step.revoked.done():  # or it was given up because its run has ended, which is nobody's error
+        log_error("a turn failed", error, run_id=step.info.run_id)
     if overran := isinstance(error, Overran):
         error = TimeoutError(
             too_slow or f"the turn took longer than `model_timeout` ({step.harness.model_timeout:g} s)"
