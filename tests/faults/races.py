@@ -52,7 +52,7 @@ TENANTS = ("acme", "bolt")
 PEERS = {"lead": ["hand", "pal"], "hand": ["foot"], "foot": []}
 # A model's next reply is any of its kind's. A name that is no tool's is a peer's.
 REPLIES = {
-    "lead": [[], [], ["hand", "hand"], ["hand", "hand"], ["pal"], ["write"], ["read"]],
+    "lead": [[], [], ["hand", "hand"], ["hand", "hand"], ["pal"], ["write"], ["read", "write"]],
     "hand": [[], [], ["foot"], ["read", "read"], ["read", "read", "write"], ["read", "gated"]],
     "foot": [[], [], ["read", "read"], ["read", "write"], ["gated"]],
 }
@@ -69,6 +69,9 @@ NEVER = {
     "an agent is not at rest": "SELECT * FROM outlast.agents WHERE status <> 'idle'",
     "a message did not run": "SELECT run_id, id FROM outlast.inbox WHERE payload IS NOT NULL",
 }
+CHECKS = AT_A_CLAIM, ALONG_A_CHAIN, BEFORE_A_BODY = [
+    f"steps stopped {where}" for where in ("at a claim", "along a chain", "before a tool's body")
+]
 
 tick = itertools.count().__next__  # one order for all threads
 CALL = ContextVar("call")
@@ -111,7 +114,7 @@ def build(race):
 
     async def before_the_check(context, *, tool_def, args, **_):
         if tool_def.name in ("write", "gated"):
-            race.meddle(CALL.get().run_id, 0.4)
+            race.meddle(CALL.get().run_id, 0.6)
             CALL.get().unchecked = tick()
         return args
 
@@ -144,8 +147,15 @@ class Activities(AgentActivities):
             self.race.twins("decision", self.race.decide, claim.run.id, claim.task.input["signal"])
         CALL.set(Call(claim.run.id, self.unclaimed))
         outcomes = super().perform(claim, revoked)
+        self.race.tally += [BEFORE_A_BODY] * any("Not run: the run was stopped" in str(o.payload) for o in outcomes)
         self.unclaimed = tick()
         return outcomes
+
+
+class CountingWorker(Worker):
+    def _perform(self, claim, *rest):
+        self.activities.race.tally += [ALONG_A_CHAIN if claim.events else AT_A_CLAIM] * bool(claim.stop)
+        return super()._perform(claim, *rest)
 
 
 class Cloud(MemoryCloud):
@@ -263,7 +273,8 @@ class Race(Deployment):
         if message.queue == "workflow":
             workflow.handle(here.engine, event)
         else:
-            worker = Worker(here.engine, here.activities, lease_seconds=LEASE_SECONDS, chain=random.random() < 0.5)
+            chain = random.random() < 0.5
+            worker = CountingWorker(here.engine, here.activities, lease_seconds=LEASE_SECONDS, chain=chain)
             here.activities.unclaimed = tick()
             activity.handle(worker, event, Context())
 
@@ -329,7 +340,7 @@ class Race(Deployment):
             self.tally.append(f"acknowledged: {what}")
 
     def cancel(self, run_id, tenant, agent):
-        top = run_id.rsplit(":", random.randrange(3))[0]
+        top = run_id.rsplit(":", random.choice((0, 1, 1, 2)))[0]
         self.stop("cancel", tenant, [top], partial(self.ask, f"POST /v1/runs/{top}/cancel"))
 
     def interrupt(self, run_id, tenant, agent):

@@ -1,5 +1,7 @@
 """Once a stop is acknowledged, no tool starts anywhere below it."""
 
+import asyncio
+
 import pytest
 from pydantic_ai import RunContext
 from pydantic_ai.capabilities import Hooks
@@ -107,6 +109,18 @@ def test_a_tool_that_finishes_after_a_cancel_is_recorded_once(deploy):
     assert [result["content"] for result in stored_results(deployment, cancelled)] == ["paid"]
     run(deployment, "and?", thread_id=cancelled.thread_id)
     assert "paid" in repr(bot.requests[-1])
+
+
+def test_a_turn_that_a_cancel_cuts_short_is_not_logged_as_an_error(deploy, monkeypatch, caplog):
+    async def cancel(messages):
+        deployment.client.cancel(messages[-1].run_id)
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr("outlast.local.in_process.LEASE_SECONDS", 0.03)
+    deployment = deploy(Bot(hello=[cancel]).agent())
+
+    assert run(deployment).status == "cancelled"
+    assert [record for record in caplog.records if record.levelname == "ERROR"] == []
 
 
 def test_a_pause_holds_for_an_agent_that_has_not_been_told(desk, monkeypatch):
