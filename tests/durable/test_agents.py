@@ -343,3 +343,12 @@ def test_current_call_is_made_up_only_with_no_deployment(deploy):
     assert (keys[0] == keys[1], len({*keys})) == (True, 2)
     run(deploy(agent))
     assert errors == ["NoneType"] * 2 + ["RuntimeError"] * 2
+
+
+def test_under_plain_asyncio_an_agent_still_takes_its_variables_name():
+    async def main():
+        nameless = Script().agent(None)
+        await nameless.run("go")
+        return nameless.name
+
+    assert asyncio.run(main()) == "nameless"

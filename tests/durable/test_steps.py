@@ -450,6 +450,23 @@ def test_a_function_is_scheduled_and_takes_a_named_agents_messages(outlast_deplo
     assert (world.did, deployment.client.agent("job/ann").last_answer) == (["one", "two", "tick"], "two")
 
 
+def test_a_named_agents_function_that_is_paused_midway_does_not_begin_again(outlast_deploy, world):
+    async def function(text: str):
+        await step("charge", world.do, text)
+        await sleep("nap", 60)
+
+    deployment = outlast_deploy(harness_of(function, mesh="desk"))
+    deployment.client.send("job/ann", "one")
+    deployment.drain()
+    deployment.client.pause_mesh("desk")
+    deployment.drain()
+    deployment.client.resume_mesh("desk")
+    deployment.advance(100)
+    retried = deployment.client.wait(deployment.client.retry(next(deployment.client.runs()).run_id).run_id)
+
+    assert (retried.status, world.did) == ("completed", ["one"])
+
+
 def test_what_a_function_cannot_do_is_refused(deploy_function):
     async def function(order: Order):
         await sleep("nap", DAY)

@@ -130,7 +130,7 @@ class Change:
         }
         payloads = [event.payload for event in self.events]
         saved = to_json(change | self._more)
-        claimed = run.id if run.parent and any(task.holder for task in self.tasks) else None
+        claimed = run.id if any(task.holder for task in self.tasks) else None
         digests = {"was": before.digest, "now": run.digest}
         query = SQL["save_checkpoint" if self._held else "save_change"]
         row = to.one(query, change=saved, payloads=payloads, claimed=claimed, run_id=run.id, **digests, **self._held)

@@ -23,15 +23,16 @@ from outlast.loop.definition import Definition
 from outlast.loop.step import counted, uncounted
 
 OWN_DEPS: ContextVar[object] = ContextVar("outlast_own_deps", default=None)  # of the function or the tool
-_FOR_A_CHILD = ("message_history", "usage", "usage_limits", "deps", "infer_name")
+_FOR_A_CHILD = ("message_history", "usage", "usage_limits", "deps")
 
 
 async def _run(
     original: Callable[..., Awaitable[Any]], agent: AbstractAgent[Any, Any], prompt: Any, **given: Any
 ) -> Any:
     frame = FRAME.get()
-    child = kind_of(frame.entry.step.harness, agent) if frame else None
-    if not frame or not (child or frame.entry.loop is asyncio.get_running_loop()) or (frame.inline and not child):
+    assert frame
+    child = kind_of(frame.entry.step.harness, agent)
+    if not child and (frame.inline or frame.entry.loop is not asyncio.get_running_loop()):
         return await original(agent, prompt, **given)
     current_frame("agent.run")
     options = {
@@ -88,7 +89,7 @@ async def _inline(
 ) -> Note:
     begin()
     before = given.get("usage") or RunUsage()
-    result = await original(agent, prompt, **given | {"usage": (usage := copy(before)), "infer_name": False})
+    result = await original(agent, prompt, **given | {"usage": (usage := copy(before))})
     with unstorable():
         messages, used = result.all_messages(), counted(usage - before)
         record: Json = answer_in(result, agent) | {"messages": codec.dump(messages), "usage": used}
@@ -106,4 +107,4 @@ def _result(record: Json, declared: Any, usage: RunUsage) -> AgentRunResult[Any]
     return result  # type: ignore[no-any-return]
 
 
-in_place_of_every_run(_run)
+in_place_of_every_run(_run, when=FRAME.get)

@@ -91,7 +91,7 @@ def _find(state: State, key: str, value: object) -> str | None:
 def _recorded(state: State, event: Event) -> State:
     facts = _facts(state)
     noted = DurableFacts(records=facts.records + 1, advanced=sorted({*facts.advanced, _owner(event.data)}))
-    state = state.noting(noted)
+    state = replace(state.noting(noted), turns=max(state.turns, 1))  # or a named agent would take it for not begun
     is_over = state.waiting and (event.type == "step_completed" or state.waiting.reason != "retry")
     return replace(state, waiting=None, postponements=0) if is_over else state
 

@@ -36,7 +36,7 @@ class RunDurableCode(StepHooks):
 
     def resolve(self, step: Step) -> Resolved | None:
         is_function, was = bool(step.definition.function), LoopFacts.of(step.facts).is_function
-        if is_function != was and (was or step.state.prepared or not step.claim.run.parent):
+        if is_function != was and (was or step.state.prepared or step.state.turns):
             why = f"A deploy has made {step.claim.run.kind!r} {'a function' if is_function else 'an agent'}."
             return Resolved(end=failure("tool_failed" if step.is_call else "turn_failed", "unknown_kind", why))
         if (given := DurableTask.of(step.task).given_deps) is None:

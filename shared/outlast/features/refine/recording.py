@@ -37,6 +37,8 @@ def check_source(run: Run) -> None:
         raise Unusable("source_in_flight", run.id, "has not ended")
     state = run.state or {}
     has_a_task = state.get("turns") or (run.status == "failed" and (state.get("prepared") or not run.parent))
+    if LoopFacts.of(facts_in(state)).is_function:
+        raise Unusable("source_unreplayable", run.id, "is a function's")
     if run.status == "cancelled" or run.stop == "interrupted" or not has_a_task:
         raise Unusable("source_unreplayable", run.id, "was cancelled or interrupted, or never tried a turn")
     if LoopFacts.of(facts_in(run.state)).retry_of:

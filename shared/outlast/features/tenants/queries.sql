@@ -56,6 +56,9 @@ WHERE id = %(id)s OR run_id = %(run_id)s OR agent = %(agent)s
    OR (tenant = %(tenant)s AND erased_at IS NULL AND run_id IS NULL)
 ORDER BY id DESC LIMIT 1
 
+-- name: erasures_that_left_copies
+SELECT id FROM outlast.erasures WHERE agent = %(agent)s AND cardinality(copies) > 0 ORDER BY id
+
 -- name: begin_erasure
 INSERT INTO outlast.erasures (id, tenant, run_id, agent, by) VALUES (%(id)s, %(tenant)s, %(run_id)s, %(agent)s, %(by)s)
 ON CONFLICT DO NOTHING RETURNING id
@@ -108,10 +111,12 @@ SELECT outlast.delete_runs(ARRAY(
 ), %(id)s) AS deleted
 
 -- name: delete_runs_of_a_tenant
--- Those that have not ended come first.
+-- Those that have not ended come first. Each order is an index's, so that a batch reads no more than it takes.
 SELECT outlast.delete_runs(ARRAY(
-    SELECT id FROM outlast.runs WHERE tenant = %(tenant)s AND ended_at IS NULL
-    UNION ALL SELECT id FROM outlast.runs WHERE tenant = %(tenant)s AND ended_at IS NOT NULL LIMIT %(limit)s
+    (SELECT id FROM outlast.runs WHERE tenant = %(tenant)s AND ended_at IS NULL ORDER BY workflow LIMIT %(limit)s)
+    UNION ALL
+    (SELECT id FROM outlast.runs WHERE tenant = %(tenant)s AND ended_at IS NOT NULL ORDER BY workflow, number LIMIT %(limit)s)
+    LIMIT %(limit)s
 ), %(id)s) AS deleted
 
 -- name: forget_tenant

@@ -64,6 +64,57 @@ BEGIN
     END LOOP;
 END $$;
 
+-- As before, but for a run that has been deleted.
+CREATE OR REPLACE FUNCTION outlast.reserve(run text, task_name text, task_attempt int, request int, wanted json)
+RETURNS TABLE (verdict text, reply_cap bigint, parked_until float8) LANGUAGE plpgsql AS $$
+DECLARE
+    need outlast.need := json_populate_record(NULL::outlast.need, wanted);
+    owner record;
+    room bigint;
+    eventual bigint;
+    output bigint := need.output;
+BEGIN
+    SELECT tenant INTO owner FROM outlast.open_reservations
+    WHERE (run_id, task, attempt, number) = (run, task_name, task_attempt, request)
+      AND model = need.model AND input_tokens >= need.input AND output_tokens >= need.output;
+    IF FOUND THEN
+        room := outlast.reply_room(run, owner.tenant, need, false);
+        RETURN QUERY SELECT 'granted', CASE WHEN room IS NOT NULL THEN output END, NULL::float8;
+        RETURN;
+    END IF;
+
+    SELECT tenant, kind INTO owner FROM outlast.runs WHERE id = run;
+    IF NOT FOUND THEN  -- its erasure takes the tenant's lock before the row that is deleted below, and so must we
+        SELECT tenant, kind INTO owner FROM outlast.ledger WHERE run_id = run LIMIT 1;
+    END IF;
+    PERFORM outlast.lock_spending(coalesce(owner.tenant, outlast.root_of(run)));
+    IF need.mesh IS NOT NULL THEN PERFORM outlast.lock_spending('mesh ' || need.mesh); END IF;
+    DELETE FROM outlast.ledger
+    WHERE (run_id, task, attempt, number) = (run, task_name, task_attempt, request) AND status <> 'lost';
+    IF NOT EXISTS (SELECT FROM outlast.tasks WHERE (run_id, name, attempt) = (run, task_name, task_attempt)) THEN
+        RETURN QUERY SELECT 'fenced', NULL::bigint, NULL::float8;
+        RETURN;
+    END IF;
+    room := outlast.reply_room(run, owner.tenant, need, false);
+    IF room < output THEN
+        eventual := outlast.reply_room(run, owner.tenant, need, true);
+        IF need.flexible THEN output := greatest(1, least(output, eventual)); END IF;
+        IF room < output THEN
+            SELECT extract(epoch FROM ends_at) INTO parked_until FROM outlast.mesh_budgets_now
+            WHERE mesh = need.mesh AND spent_tokens > 0;
+            need.mesh := NULL;
+            IF outlast.reply_room(run, owner.tenant, need, true) < output THEN parked_until := NULL; END IF;
+            RETURN QUERY SELECT CASE WHEN eventual < output THEN 'refused' ELSE 'blocked' END, NULL::bigint, parked_until;
+            RETURN;
+        END IF;
+    END IF;
+    INSERT INTO outlast.ledger
+        (run_id, task, attempt, number, tenant, mesh, kind, model, input_tokens, output_tokens, cost)
+    VALUES (run, task_name, task_attempt, request, owner.tenant, need.mesh, owner.kind, need.model, need.input, output,
+            ceil(need.input * need.input_rate + output * need.output_rate));
+    RETURN QUERY SELECT 'granted', CASE WHEN room IS NOT NULL THEN output END, NULL::float8;
+END $$;
+
 -- A failed run's code, to find it by.
 ALTER TABLE outlast.runs ADD failure text;
 CREATE FUNCTION outlast.failure_of(run outlast.runs) RETURNS text LANGUAGE sql STABLE AS $$
@@ -124,13 +175,18 @@ $$;
 CREATE FUNCTION outlast.interrupt_op(what json) RETURNS void LANGUAGE sql
 AS $$ UPDATE outlast.agents SET interrupted_op = run_id || ':' || (what->>'op') WHERE run_id = what->>'run_id' $$;
 
--- `cancelled` if a run above it has ended or is gone, `paused` with its agent's mesh, `interrupted`, or else NULL.
+-- `cancelled` if its tenant is being erased or a run above it has ended or is gone, `paused` with its agent's mesh,
+-- `interrupted`, or else NULL.
 CREATE FUNCTION outlast.stop_of(run text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     below text COLLATE "C" := run;
     above record;
     agent outlast.agents;
 BEGIN
+    IF EXISTS (
+        SELECT FROM outlast.erasures
+        WHERE erased_at IS NULL AND run_id IS NULL AND tenant = (SELECT tenant FROM outlast.runs WHERE id = run)
+    ) THEN RETURN 'cancelled'; END IF;
     IF strpos(run, ':') = 0 THEN RETURN NULL; END IF;
     LOOP
         SELECT r.parent, p.workflow, p.id IS NULL OR p.ended_at IS NOT NULL AS has_ended INTO above
@@ -168,7 +224,7 @@ FOR EACH ROW WHEN (OLD.ended_at IS NULL AND NEW.ended_at IS NOT NULL) EXECUTE FU
 CREATE FUNCTION outlast.keep_blob(what json) RETURNS void LANGUAGE sql
 AS $$ DELETE FROM outlast.prefixes WHERE place = what->>'place' $$;
 
--- Tenants. A job holds a place for each child that it runs at once, and a paused or parked agent one for what it holds.
+-- Tenants. A job holds a place for each child that it runs at once, and an agent with no op open one for what it holds.
 ALTER TABLE outlast.runs ADD places integer NOT NULL DEFAULT 1;
 
 CREATE FUNCTION outlast.places_taken(who text) RETURNS bigint LANGUAGE sql STABLE AS $$
@@ -176,12 +232,12 @@ CREATE FUNCTION outlast.places_taken(who text) RETURNS bigint LANGUAGE sql STABL
         SELECT coalesce(sum(places), 0) FROM outlast.runs
         WHERE tenant = who AND workflow = 'loop' AND ended_at IS NULL AND purpose NOT IN ('draw', 'score')
     ) + (
-        SELECT count(*) FROM outlast.agents a JOIN outlast.runs ON id = run_id
-        WHERE a.tenant = who AND a.status IN ('paused', 'parked') AND state->'op' IS NULL
-          AND coalesce(state->'held', state->'unfinished') IS NOT NULL
+        SELECT count(*) FROM outlast.agents a JOIN outlast.runs r ON id = run_id
+        WHERE a.tenant = who AND a.status <> 'idle' AND coalesce(state->'held', state->'unfinished') IS NOT NULL
+          AND (SELECT ended_at IS NULL FROM outlast.runs WHERE id = r.id || ':' || (r.state->'op'->>'name')) IS NOT TRUE
     )
 $$;
-CREATE INDEX stopped_agents ON outlast.agents (tenant) WHERE status IN ('paused', 'parked');
+CREATE INDEX busy_agents_of_a_tenant ON outlast.agents (tenant) WHERE status <> 'idle';
 
 -- A start is let in if one more fits the minute. All its `starts` are then charged, so later ones wait for them.
 CREATE FUNCTION outlast.admit(who text, adding int, starts int) RETURNS TABLE (reason text, most integer, seconds integer)
@@ -353,3 +409,42 @@ $$;
 
 CREATE FUNCTION outlast.stall(what json) RETURNS void LANGUAGE sql
 AS $$ UPDATE outlast.runs SET stalled_at = outlast.now() WHERE id = what->>'run_id' AND ended_at IS NULL $$;
+
+-- Reads that must not grow with the tables. An ordinary run writes to neither index.
+CREATE INDEX runs_by_purpose ON outlast.runs (purpose, number) WHERE purpose <> 'agent';
+CREATE INDEX audit_by_action ON outlast.audit (action, id);
+
+-- A plan that is kept suits the average agent or tenant, and reads all the rows of a large one.
+ALTER FUNCTION outlast.finish_messages SET plan_cache_mode = force_custom_plan;
+ALTER FUNCTION outlast.forget_memory SET plan_cache_mode = force_custom_plan;
+ALTER FUNCTION outlast.delete_runs SET plan_cache_mode = force_custom_plan;
+
+-- A function that is given a run's id takes all its text in that collation, which these tables' keys are not in.
+CREATE OR REPLACE FUNCTION outlast.budgets_of(who text)
+RETURNS TABLE (tenant text, per text, tokens bigint, cost bigint, spent_tokens bigint, spent_cost bigint)
+LANGUAGE sql STABLE AS $$
+    SELECT DISTINCT ON (b.per) b.tenant, b.per, b.tokens, b.cost, coalesce(s.tokens, 0), coalesce(s.cost, 0)
+    FROM outlast.budgets b
+    LEFT JOIN outlast.spending s
+        ON (s.tenant, s.per, s.since) = (who COLLATE "default", b.per, date_trunc(nullif(b.per, 'run'), outlast.now(), 'UTC'))
+    WHERE b.tenant IN (who COLLATE "default", '') AND (b.per = 'run' OR who IS NOT NULL)
+    ORDER BY b.per, b.tenant DESC
+$$;
+
+-- Where the ledger reaches a time. It bisects, because each request to a model would have to write an index twice.
+CREATE FUNCTION outlast.ledger_id_at(wanted timestamptz) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    low bigint := 0;
+    high bigint := (SELECT coalesce(max(id), 0) + 1 FROM outlast.ledger);
+    middle bigint;
+BEGIN
+    WHILE low < high LOOP
+        middle := (low + high) / 2;
+        IF (SELECT at < wanted FROM outlast.ledger WHERE id >= middle ORDER BY id LIMIT 1) THEN
+            low := middle + 1;
+        ELSE
+            high := middle;
+        END IF;
+    END LOOP;
+    RETURN low;
+END $$;
