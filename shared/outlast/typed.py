@@ -71,7 +71,12 @@ def read_output(output: Any, about: dict[str, Any] | None, annotation: Any) -> A
 def evaluated(annotation: Any, names: dict[str, Any]) -> Any:
     """One alone, since its neighbour may name what only a type checker imports."""
     holder: Any = SimpleNamespace(__annotations__={"it": annotation})
-    return get_type_hints(holder, names, include_extras=True)["it"]
+    try:
+        return get_type_hints(holder, names, include_extras=True)["it"]
+    except NameError as error:
+        raise TypeError(
+            f"The type {annotation!r} is needed at run time, so define or import it in its module."
+        ) from error
 
 
 def union_of(members: Iterable[Any]) -> Any:

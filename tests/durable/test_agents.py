@@ -176,6 +176,59 @@ def test_an_agent_that_was_not_added_is_one_metered_step(deploy_function):
     assert job(deployment, budget_tokens=0).stop == "budget_exceeded"
 
 
+@pytest.mark.parametrize("was_added", [False, True])
+def test_a_finished_call_is_kept_by_a_deploy_that_adds_or_removes_its_agent(deploy_function, was_added):
+    clerk = Clerk()
+
+    async def function():
+        await clerk.agent.run("go")
+        await sleep("nap", 60)
+        return (await clerk.agent.run("again")).output
+
+    deployment = deploy_function(function, *[clerk.agent] * was_added)
+    started = deployment.client.start("job")
+    deployment.drain()
+    deployment.redeploy(harness_of(function, *[clerk.agent] * (not was_added)))
+    deployment.advance(100)
+    assert (deployment.client.get(started.run_id).output, len(clerk.keys)) == ("done", 2)
+
+
+@pytest.mark.parametrize("is_added", [False, True])
+def test_limits_hold_over_many_calls(deploy_function, is_added):
+    script = Script()
+    agent = script.agent()
+
+    async def function(requests: int):
+        usage = RunUsage()
+        for number in range(9):
+            await agent.run(str(number), usage=usage, usage_limits=UsageLimits(request_limit=requests))
+
+    deployment = deploy_function(function, *[agent] * is_added)
+    assert (job(deployment, 3).status, len(script.requests)) == ("failed", 3)
+    assert job(deployment, 99, max_total_tokens=100).stop == "tokens_exhausted"
+
+
+@pytest.mark.parametrize("is_added", [False, True])
+def test_a_named_agents_function_parks_at_a_budget_and_repeats_nothing(deploy_function, is_added):
+    did, agent = [], Script().agent()
+
+    async def function(text: str):
+        await step("charge", did.append, text)
+        return (await agent.run(text)).output
+
+    deployment = deploy_function(function, *[agent] * is_added)
+    client = deployment.client
+    client.set_budget("hour", tenant="acme", tokens=1)
+    for text in ("one", "two"):
+        client.send("job/ann", text, tenant="acme")
+    deployment.advance(3 * 3600)
+    assert (client.agent("job/ann", tenant="acme").status, did) == ("parked", ["one"])
+    client.set_budget("hour", tenant="acme", tokens=10**6)
+    deployment.advance(60)
+
+    assert (client.agent("job/ann", tenant="acme").last_answer, did) == ("done", ["one", "two"])
+
+
 def test_such_an_agent_cannot_wait(deploy_function):
     agent = Script(call("nap")).agent("inner")
 

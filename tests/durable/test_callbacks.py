@@ -70,10 +70,18 @@ def test_with_no_answer_it_times_out(shop, urls):
 
 def test_an_answer_that_comes_before_its_wait_is_kept_and_its_repeat_ignored(shop, urls):
     run = shop.client.start("job")
-    for cents in (1, 2):
-        shop.client.answer(run.run_id, "paid", {"status": "ok", "cents": cents})
+    for _ in range(2):
+        shop.client.answer(run.run_id, "paid", {"status": "ok", "cents": 1})
+    with pytest.raises(ApiError, match="came first"):
+        shop.client.answer(run.run_id, "paid", {"status": "ok", "cents": 2})
 
     assert (shop.client.wait(run.run_id).output, urls) == (1, [])
+
+
+def test_an_early_answer_of_the_wrong_type_is_not_coerced(shop, urls):
+    run = shop.client.start("job")
+    shop.client.answer(run.run_id, "paid", {"status": "ok", "cents": "1"})
+    assert (shop.client.wait(run.run_id).status, len(urls)) == ("suspended", 1)
 
 
 def test_an_answer_from_inside_notify_is_received(deploy_function):

@@ -3,7 +3,9 @@
 import logging
 import sqlite3
 import threading
+from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated
 
 import httpx2
@@ -34,6 +36,10 @@ class Deps:
     account: Account = field(default_factory=Account)
     shared: object = None
     _token: str = ""
+
+    @cached_property
+    def region(self):
+        return "eu"
 
 
 def agent_that(change, *calls, deps_type=Deps, **metadata):
@@ -107,6 +113,8 @@ SHARED = []
         (lambda: SHARED, lambda deps: deps.shared.append(1)),
         (lambda: None, lambda deps: setattr(deps, "_token", "fetched")),
         (lambda: [*range(10_000)], lambda deps: None),
+        (lambda: None, lambda deps: deps.region),
+        (lambda: defaultdict(list), lambda deps: deps.shared["new"]),
         (threading.Lock, lambda deps: deps.shared.acquire()),
         (lambda: logging.getLogger("theirs"), lambda deps: deps.shared.setLevel(5)),
         (lambda: sqlite3.connect(":memory:"), lambda deps: deps.shared.execute("CREATE TABLE t (a)").close()),
@@ -122,6 +130,25 @@ def test_what_loses_nothing_raises_no_alarm(deploy, make, use):
     deployment = deploy(agent_that(use), deps=lambda info: Deps(shared=make()), settings={"strict_deps": True})
     done = run(deployment)
     assert (done.status, {each["outcome"] for each in stored_results(deployment, done)}) == ("completed", {"success"})
+
+
+def test_a_change_that_the_factory_saves_as_it_closes_is_not_lost(deploy):
+    stored = {"frozen": False}
+
+    def unit_of_work(info):
+        yield (deps := dict(stored))
+        stored.update(deps)
+
+    agent = agent_that(lambda deps: deps.update(frozen=True), deps_type=dict)
+    assert run(deploy(agent, deps=unit_of_work, settings={"strict_deps": True})).status == "completed"
+
+
+@pytest.mark.parametrize("deps_type", [Deps, Deps | None])
+def test_another_bug_is_the_calls_result_even_with_no_deps(deploy, deps_type):
+    def buggy(_):
+        return {}.get("key").upper()
+
+    assert run(deploy(agent_that(buggy, deps_type=deps_type))).status == "completed"
 
 
 def test_a_tool_that_trips_over_deps_that_were_never_given_fails_the_run(deploy):

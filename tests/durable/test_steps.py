@@ -6,10 +6,11 @@ import threading
 import uuid
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 
 import anyio
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, create_model
 
 from outlast import ApiError, Harness, RetryLater, StepFailed, current_call, sleep, step
 from tests.durable.conftest import events, harness_of, job
@@ -407,6 +408,89 @@ def test_a_retry_tries_the_failed_step_again_unless_the_function_has_acted_on_it
     last = ("failed", "refund") if compensates else ("completed", "ship")
     assert (retried.status, world.did) == (last[0], ["charge", "label", "ship", last[1]])
     assert len({*world.keys}) == len({*world.did})
+
+
+@pytest.mark.parametrize("together", [with_a_task_group, lambda branches: asyncio.gather(*(b() for b in branches))])
+def test_a_sibling_that_goes_on_does_not_make_a_failure_stand(deploy_function, world, together):
+    async def pay(number):
+        if world.do(number) == 1 and world.did.count(1) == 1:
+            raise ConnectionError
+
+    async def function():
+        room = asyncio.Semaphore(2)
+
+        async def branch(number):
+            async with room:
+                await step("pay", pay, number)
+
+        await together([partial(branch, number) for number in range(5)])
+
+    deployment = deploy_function(function)
+    retried = deployment.client.wait(deployment.client.retry(job(deployment).run_id).run_id)
+    assert (retried.status, sorted(world.did)) == ("completed", [0, 1, 1, 2, 3, 4])
+
+
+def test_a_sync_step_that_loses_a_race_is_recorded(deploy_function):
+    lost = threading.Event()
+
+    async def function():
+        slow = asyncio.create_task(step("slow", lambda: began.set() or lost.wait(10)))
+        await step("quick", lambda: began.wait(10))
+        slow.cancel()
+        await step("next", lost.set)
+
+    began, deployment = threading.Event(), deploy_function(function)
+    assert "slow" in [each.name for each in events(deployment, job(deployment), "step_completed")]
+
+
+def test_a_result_that_no_longer_fits_its_type_holds_the_run(deploy_function, world):
+    def returning(kind):
+        def charge() -> kind:
+            return Cat(name="x")
+
+        async def function():
+            try:
+                await step("charge", charge)
+            except Exception:
+                await step("refund", world.do, "refund")
+            await sleep("nap", 60)
+
+        return function
+
+    deployment = deploy_function(returning(Cat))
+    run = deployment.client.start("job")
+    deployment.drain()
+    deployment.redeploy(harness_of(returning(Order)))
+    deployment.advance(100)
+    assert "does not fit its type" in deployment.client.get(run.run_id).waiting.cause
+    deployment.redeploy(harness_of(returning(Cat)))
+    assert (deployment.client.wait(run.run_id).status, world.did) == ("completed", [])
+
+
+@pytest.mark.parametrize(
+    ("later", "is_held"), [(Dog(name="x"), True), (create_model("Cat", name=str, age=(int, 0))(name="x"), False)]
+)
+def test_an_argument_is_known_by_its_class_and_the_fields_that_it_sets(deploy_function, later, is_held):
+    def feeding(pet):
+        async def function():
+            await step("feed", bool, pet)
+            await sleep("nap", 60)
+
+        return function
+
+    deployment = deploy_function(feeding(Cat(name="x")))
+    run = deployment.client.start("job")
+    deployment.drain()
+    deployment.redeploy(harness_of(feeding(later)))
+    deployment.advance(100)
+    assert deployment.client.get(run.run_id).stalled is is_held
+
+
+def test_an_output_that_would_be_read_as_another_class_fails_the_run(deploy_function):
+    async def function() -> list[Cat | Dog]:
+        return [Dog(name="x")]
+
+    assert "annotate the exact type" in job(deploy_function(function)).failure.message
 
 
 def test_deps_that_are_down_are_waited_for(deploy_function):

@@ -74,7 +74,7 @@ class Offered:
     prompt: Sequence[str] = ()  # straight after the agent's own instructions
     sections: Sequence[str] = ()  # after the run's own
     capabilities: Sequence[AbstractCapability[Any]] = ()
-    around_deps: Callable[[Any], AbstractAsyncContextManager[object]] | None = None  # while the agent is open
+    open_deps: Callable[[], AbstractAsyncContextManager[Any]] | None = None  # around the step's own
     reminders: Sequence[Json] = ()  # calls that the model must see although the conversation is cut
     allowed_tools: set[str] | None = None
     only_tool: Callable[[], str | None] | None = None  # names one in a turn that may call no other, and cannot answer

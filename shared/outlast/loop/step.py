@@ -7,7 +7,7 @@ import json
 import random
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -178,7 +178,7 @@ class Step:
             run_id=self.claim.run.id,
             conversation_id=self.claim.run.thread_id,
             model=self.model,
-            deps=self._watched_deps,
+            deps=self.offered.open_deps or self.deps,
             history=task.history,
             earlier=task.earlier,
             instructions=[*offered.prompt, *filter(None, [task.system]), *offered.sections],
@@ -200,11 +200,6 @@ class Step:
                 yield stack.enter_context(contextmanager(lambda: made)())
             else:
                 yield await made if inspect.isawaitable(made) else made
-
-    @asynccontextmanager
-    async def _watched_deps(self) -> AsyncIterator[Any]:
-        async with self.deps() as deps, (self.offered.around_deps or nullcontext)(deps):
-            yield deps
 
     def run(self, work: Coroutine[Any, Any, T], timeout: float, revoked: Future[None] | None = None) -> T:
         async def as_this_step() -> T:

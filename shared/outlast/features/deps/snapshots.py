@@ -1,13 +1,13 @@
 """What the deps hold, by path, so that a change can be seen. A library's objects are known only by identity."""
 
 import sys
-from collections import deque
-from collections.abc import Iterable
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sized
 from dataclasses import fields, is_dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import PurePath
 from types import SimpleNamespace
@@ -31,9 +31,11 @@ class _Identity:
 def snapshot(deps: object, own_package: str) -> dict[Path, object]:
     found: dict[Path, object] = {}
     waiting: deque[tuple[Path, Any]] = deque([((), deps)])
-    entered: set[int] = set()
+    entered: dict[int, object] = {}  # held, so that no id is used again
     while waiting:
         path, value = waiting.popleft()
+        if isinstance(value, defaultdict) and len(value) <= MAX_VALUES:  # reading it adds a key
+            value = {key: each for key, each in value.items() if not isinstance(each, int | float | Sized) or each}
         if isinstance(value, _EQUAL_BY_VALUE):
             found[path] = (type(value), value)
         elif isinstance(value, set):
@@ -41,7 +43,7 @@ def snapshot(deps: object, own_package: str) -> dict[Path, object]:
         elif id(value) in entered or (parts := _parts(value, own_package, is_root=not path)) is None:
             found[path] = _Identity(value)
         else:
-            entered.add(id(value))
+            entered[id(value)] = value
             found[path] = (type(value), len(value) if isinstance(value, dict | list | tuple | deque) and path else 0)
             room = max(0, MAX_VALUES - len(found) - len(waiting))
             waiting += [((*path, name), part) for name, part in islice(parts, room)]
@@ -65,7 +67,8 @@ def _parts(value: Any, own_package: str, *, is_root: bool) -> Iterable[tuple[Any
     if not (is_data or package == own_package or not _is_a_library(package)):
         return None
     slots = {field.name: getattr(value, field.name, None) for field in fields(value)} if is_dataclass(value) else {}
-    return [(name, part) for name, part in (slots | getattr(value, "__dict__", {})).items() if name[:1] != "_"]
+    public = {name: part for name, part in (slots | getattr(value, "__dict__", {})).items() if name[:1] != "_"}
+    return [each for each in public.items() if not isinstance(getattr(type(value), each[0], None), cached_property)]
 
 
 @cache

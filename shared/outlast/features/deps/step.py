@@ -3,8 +3,8 @@
 import sys
 import traceback
 import warnings
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
 from inspect import get_annotations
@@ -23,10 +23,9 @@ from outlast.logs import logger
 from outlast.loop.hooks import Offered, Recorded, StepHooks
 from outlast.loop.step import Step, failure
 
-_OURS = ("outlast", "pydantic_ai", "pydantic_graph")
 _LOST = (
     "A step changed {fields} on the deps, but each step gets new deps, so the change is lost."
-    " Mark the field `Annotated[T, outlast.Carried]`, or keep its value in your own store."
+    " Mark a field of the deps' own class `Annotated[T, outlast.Carried]`, or keep its value in your own store."
     " A cache can have a name that begins with an underscore."
 )
 
@@ -34,7 +33,8 @@ _LOST = (
 class KeepState(StepHooks):
     def __init__(self) -> None:
         self.kept: Json = {}
-        self.lost: dict[str, str] = {}  # by field, why it could not be carried if it is marked
+        self.after: dict[Path, object] = {}
+        self.changed: dict[Path, str] = {}  # with why it could not be carried, if it is marked
         self.capabilities: CarryCapabilities | None = None
 
     def offer(self, step: Step) -> Offered | None:
@@ -43,31 +43,38 @@ class KeepState(StepHooks):
             step.pending.shares_state = True
         around = partial(self._watch, step) if step.definition.deps else None
         capabilities = [self.capabilities] if self.capabilities else ()
-        return Offered(around_deps=around, capabilities=capabilities) if around or capabilities else None
+        return Offered(open_deps=around, capabilities=capabilities) if around or capabilities else None
 
     @asynccontextmanager
-    async def _watch(self, step: Step, deps: Any) -> AsyncIterator[None]:
+    async def _watch(self, step: Step) -> AsyncIterator[Any]:
+        async with step.deps() as deps:
+            with self._carrying(step, deps):
+                yield deps
+        if self.changed:  # only now, since a factory may save them as it closes
+            with suppress(Exception):
+                async with step.deps() as fresh:  # a shared list or a global object loses nothing
+                    lost = differing(self.after, _snapshot(step, fresh))
+                    self.changed = {path: why for path, why in self.changed.items() if path in lost}
+
+    @contextmanager
+    def _carrying(self, step: Step, deps: Any) -> Iterator[None]:
         kept, marked = DepsKept.of(step.transcript.kept), _marked(deps, step.definition.agent.deps_type)
         carried = {**DepsTask.of(step.task).carried, **kept.carried}
         step.pending.shares_state |= bool(marked)
         for name in carried.keys() & marked:
             object.__setattr__(deps, name, typed.load(carried[name], marked[name]))
-        take = partial(snapshot, own_package=getattr(step.definition.deps, "__module__", "").partition(".")[0])
-        values, before = _dumped(deps, marked), take(deps)
+        values, before = _dumped(deps, marked), _snapshot(step, deps)
         try:
             yield
         finally:
-            now, after = _dumped(deps, marked), take(deps)
+            now, self.after = _dumped(deps, marked), _snapshot(step, deps)
             stored = {name: value for name, value in now.items() if isinstance(value, dict)}
             if changed := {name: value for name, value in stored.items() if value != values[name]}:
                 self.kept |= DepsKept(carried=carried | changed)
             seen = {*stored, *kept.changes_seen}
-            if paths := {path for path in differing(before, after) if _field(path) not in seen}:
+            if paths := {path for path in differing(before, self.after) if _field(path) not in seen}:
                 self.kept |= DepsKept(changes_seen=sorted({*kept.changes_seen, *map(_field, paths)}))
-                with suppress(Exception):  # a shared list or a global object loses nothing
-                    async with step.deps() as fresh:
-                        paths &= differing(after, take(fresh))
-                self.lost = {_field(path): str(now.get(_field(path), "")) for path in paths}
+                self.changed = {path: str(now.get(_field(path), "")) for path in paths}
 
     def record(self, step: Step, outcomes: Sequence[Outcome]) -> Recorded | None:
         first = outcomes[0]
@@ -80,7 +87,12 @@ class KeepState(StepHooks):
             self.kept |= DepsKept(capabilities=left)
         if self.kept:
             first.payload["kept"] = first.payload.get("kept", {}) | self.kept
-        return Recorded(events=[_tell(step, self.lost)]) if self.lost and not first.data.get("final") else None
+        lost = {_field(path): why for path, why in self.changed.items()}
+        return Recorded(events=[_tell(step, lost)]) if lost and not first.data.get("final") else None
+
+
+def _snapshot(step: Step, deps: Any) -> dict[Path, object]:
+    return snapshot(deps, own_package=getattr(step.definition.deps, "__module__", "").partition(".")[0])
 
 
 def _field(path: Path) -> str:
@@ -131,10 +143,11 @@ def _tell(step: Step, lost: dict[str, str]) -> Outcome:
 
 
 def _tripped_over_no_deps(step: Step, error: Exception) -> bool:
-    if step.definition.deps or not (isinstance(error, AttributeError | TypeError) and "'NoneType'" in str(error)):
+    declared = step.definition.agent.deps_type
+    if step.definition.deps or declared in (NoneType, object) or NoneType in get_args(declared):
         return False
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    theirs = (f for f in frames if f.f_globals.get("__name__", "").partition(".")[0] not in _OURS)
-    return step.definition.agent.deps_type not in (NoneType, object) and any(
-        "deps" in f.f_code.co_names for f in theirs
-    )
+    if not (isinstance(error, AttributeError | TypeError) and "'NoneType'" in str(error)):
+        return False
+    name = getattr(error, "name", None) or ""
+    is_theirs = hasattr(declared, name) or name in getattr(declared, "__annotations__", ())
+    return is_theirs or "deps" in (traceback.extract_tb(error.__traceback__)[-1].line or "")

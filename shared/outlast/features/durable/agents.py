@@ -12,6 +12,7 @@ from pydantic_ai.agent import AbstractAgent
 from outlast import typed, wire
 from outlast.bridge import messages as codec
 from outlast.bridge.executions import in_place_of_every_run
+from outlast.bridge.members import prompt_of
 from outlast.bridge.submissions import answer_in, output_types
 from outlast.engine.workflow import Json
 from outlast.features.durable.children import run_as_a_child
@@ -41,15 +42,18 @@ async def _run(
     if child:
         call, record = await _as_a_child(frame, child, prompt, options)
     else:
-        call = Call(frame, "agent", agent.name or "agent", prompt)
+        call = Call(frame, "agent", agent.name or "agent", (prompt, None if agent.name else prompt_of(agent)))
+        frame.entry.journal.claim(f"{call.id}.0.opened", call.known_as)  # it was a child before a deploy
         record = await call.run(lambda begin: _inline(original, agent, prompt, given, begin), inline=True)
     usage = given.get("usage") or RunUsage()
     usage.incr(uncounted(record["usage"]))
     frame.entry.replayed_usage.append((usage, record["usage"]))
     if "run" in record:
         call.note_failure()
+        frame.entry.obstacles[record["run"]["run_id"]] = record["obstacle"]
         raise wire.RunNotCompleted(wire.Run.model_validate(record["run"]))
-    return _result(record, typed.union_of(output_types(agent, given.get("output_type"))), usage)
+    declared = typed.union_of(output_types(agent, given.get("output_type")))
+    return await call.read(lambda: _result(record, declared, usage))
 
 
 async def _as_a_child(frame: Frame, child: Definition, prompt: Any, options: Json) -> tuple[Call, Json]:
@@ -69,8 +73,14 @@ async def _as_a_child(frame: Frame, child: Definition, prompt: Any, options: Jso
                 f"The `deps=` of {kind!r} cannot be sent to a child run as JSON of its `deps_type`."
                 " Leave them out, and give `harness.add` a factory."
             ) from error
-    call = Call(frame, "child", kind, (prompt, sent))
+    call = Call(frame, "agent", kind, (prompt, sent))
+    if (records := frame.entry.journal.records).get(f"{call.id}.0") and f"{call.id}.0.opened" not in records:
+        return call, await call.run(_never)  # it ran inline, before a deploy added it
     return call, await run_as_a_child(call, child, prompt, sent, options)
+
+
+async def _never(begin: Callable[[], None]) -> Note:
+    raise RuntimeError("The agent was added to the harness while this call was being tried again.")
 
 
 _NO_DEPS = (type(None), object)

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -18,12 +19,15 @@ from outlast.bridge.messages import json_size
 from outlast.engine import history
 from outlast.engine.workflow import Json
 from outlast.features.durable import CALLBACK, alias_of
+from outlast.features.durable.entry import NotNow
 from outlast.features.durable.journal import Note
 from outlast.features.durable.steps import Call, current_frame, failure_note, run_plainly, unstorable
+from outlast.features.durable.tasks import FRAME
 from outlast.loop.function import annotation_of
 from outlast.loop.limits import YEAR_SECONDS
 from outlast.loop.tools import MAX_RETRIES
 from outlast.loop.user_code import call as call_hook
+from outlast.schemas import misfit
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -51,20 +55,32 @@ async def step(name: str, fn: Callable[[*Arguments], Any], *args: *Arguments, re
             begin()
             return fn(*args)
 
-        result = call() if inspect.iscoroutinefunction(fn) else await asyncio.to_thread(call)
-        result = await result if inspect.isawaitable(result) else result
+        result = await _called(call, is_async=inspect.iscoroutinefunction(fn))
         with unstorable():
             stored = typed.dump(result, returns)
             if 0 < max_bytes < json_size(stored):
                 raise ValueError(f"it is over `max_result_bytes` ({max_bytes:,})")
         return Note({"result": stored})
 
-    if frame := current_frame("step"):
-        sized = partial(body, max_bytes=frame.entry.step.harness.max_result_bytes)
-        record = await Call(frame, "step", name, args).run(sized, retries)
-    else:
-        record = await run_plainly(name, body, retries)
-    return typed.load(record["result"], returns)
+    if not (frame := current_frame("step")):
+        return typed.load((await run_plainly(name, body, retries))["result"], returns)
+    call = Call(frame, "step", name, args)
+    record = await call.run(partial(body, max_bytes=frame.entry.step.harness.max_result_bytes), retries)
+    return await call.read(lambda: typed.load(record["result"], returns))
+
+
+async def _called(call: Callable[[], Any], *, is_async: bool) -> Any:
+    frame = FRAME.get()
+    if is_async:
+        return await call()
+    with frame.running_a_thread() if frame else nullcontext():
+        result = await asyncio.to_thread(call)
+    if not inspect.isawaitable(result):
+        return result
+    if frame and frame.is_unwanted:
+        getattr(result, "close", bool)()
+        raise NotNow
+    return await result
 
 
 async def sleep(name: str, duration: float | timedelta) -> None:
@@ -107,6 +123,8 @@ async def wait_for(
         if "error" in answer:
             return failure_note("error", answer["error"])
         try:
+            if fault := misfit(schema, answer["result"], trusted=True):  # it came early
+                raise ValueError(fault["message"])
             reader.validate_json(to_json(answer["result"]))
         except Exception as error:  # such as a validator's, which the api cannot run
             return replace(failure_note("ValidationError", describe(error)), record={"again": True})
@@ -116,7 +134,7 @@ async def wait_for(
     if "expired" in record:
         call.note_failure()
         raise TimeoutError(f"No answer to {name!r} came in {seconds:g} s.")
-    return reader.validate_json(to_json(record["answer"]))
+    return await call.read(lambda: reader.validate_json(to_json(record["answer"])))
 
 
 async def _without_a_result(work: Callable[[], Awaitable[None]], begin: Callable[[], None]) -> Note:

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from pydantic_ai import UsageLimits
+from pydantic_ai import RunUsage
 
 from outlast.bridge import messages as codec
 from outlast.bridge.importing import export_prompt
@@ -16,14 +16,16 @@ from outlast.features.durable.journal import Note
 from outlast.features.durable.steps import Call, failure_note
 from outlast.features.mesh import MeshFacts, MeshOptions, MeshTask
 from outlast.features.mesh.options import Mandate, StoredMandate
+from outlast.features.spend import SpendFacts
 from outlast.loop.definition import Definition
 from outlast.loop.feature import facts_for, task_for
 from outlast.loop.limits import FROM_THE_PARENT
 from outlast.loop.profile import limits_of
 from outlast.loop.state import State, start_of
-from outlast.loop.stored import DELEGATE, LoopFacts, LoopTask
+from outlast.loop.stored import DELEGATE, LoopFacts, LoopTask, facts_in
 
 MAX_DEPTH = 16
+_OBSTACLES = {*LoopFacts(blocked=True, may_be_blocked=True), *SpendFacts(parked_until=0)}
 
 
 async def run_as_a_child(call: Call, child: Definition, prompt: Any, deps: Json | None, options: Json) -> Json:
@@ -49,7 +51,7 @@ async def run_as_a_child(call: Call, child: Definition, prompt: Any, deps: Json 
                 "RuntimeError", f"Agents may run each other {mandate.max_depth if mandate else MAX_DEPTH} deep."
             )
         facts = DurableFacts(goes_on_from=source.id) if source and (source.state or {}).get("prepared") else {}
-        name, start = f"f{call.fresh_name()}", _start(state, child, mandate, options.get("usage_limits"), facts)
+        name, start = f"f{call.fresh_name()}", _start(state, child, mandate, _usage_left(options), facts)
         data = {"child": name, "kind": kind, "start": start, "delegations": mandate.max_delegations if mandate else 0}
         return Note({"run_id": f"{step.info.run_id}:{name}"}, data=data, payload={"for_the_child": task})
 
@@ -57,7 +59,9 @@ async def run_as_a_child(call: Call, child: Definition, prompt: Any, deps: Json 
         run, transcript = step.worker.transcripts.get(opened["run_id"])
         usage = (run.state or {}).get("usage", {})
         if run.status != "completed":
-            return Note({"run": _as_a_client_sees_it(step.engine, run), "usage": usage}, data={"outcome": run.status})
+            obstacle = {name: value for name, value in facts_in(run.state).items() if name in _OBSTACLES}
+            record = {"run": _as_a_client_sees_it(step.engine, run), "usage": usage, "obstacle": obstacle}
+            return Note(record, data={"outcome": run.status})
         messages = transcript.closed(run)
         is_new = (at for at, each in enumerate(messages) if each.get("run_id") not in seen)
         about = {"run_id": run.id, "conversation_id": run.thread_id, "new_message_index": next(is_new, 0)}
@@ -84,12 +88,23 @@ def _mandate_for(state: State, child: Definition) -> Mandate | None:
     return ours.for_peer(child.agent.name or "", theirs, delegations)
 
 
-def _start(state: State, child: Definition, mandate: Mandate | None, usage: UsageLimits | None, facts: Json) -> Json:
+def _usage_left(options: Json) -> Json:
+    """A `usage=` that is shared has used some of the limits."""
+    limits, used = (
+        asdict(options["usage_limits"]) if "usage_limits" in options else {},
+        options.get("usage") or RunUsage(),
+    )
+    counts = {"request_limit": used.requests, "tool_calls_limit": used.tool_calls, "cost_limit": used.cost or 0}
+    counts |= {f"{name}_limit": getattr(used, name) for name in ("input_tokens", "output_tokens", "total_tokens")}
+    return limits | {name: max(0, limits[name] - count) for name, count in counts.items() if limits.get(name)}
+
+
+def _start(state: State, child: Definition, mandate: Mandate | None, usage: Json, facts: Json) -> Json:
     """Only what its parent has narrowed narrows it, so that a default does not undo what its own profile says."""
     chosen = {name: value for name, value in state.limits.without_defaults().items() if name in FROM_THE_PARENT}
     cap = state.limits.max_total_tokens
     chosen |= {"read_only": state.limits.read_only, "max_total_tokens": cap and max(1, cap - state.tokens)}
-    limits = limits_of(child.profile).at_most(chosen | {"usage_limits": asdict(usage) if usage else {}})
+    limits = limits_of(child.profile).at_most(chosen | {"usage_limits": usage})
     limits = limits.model_copy(update={"unattended": state.limits.unattended})
     facts = facts_for(DELEGATE, state.facts) | LoopFacts(budgets_above=state.budgets) | facts
     return start_of(limits, facts | (MeshFacts(mandate=mandate.stored()) if mandate else {}), state.labels)

@@ -42,7 +42,7 @@ class Ask:
     answer: Answer = field(default_factory=Answer)
     context: Context = field(default_factory=copy_context)
     frame: Frame | None = None
-    worker: asyncio.Task[None] | None = None
+    working: tuple[asyncio.Task[None], Frame] | None = None
 
 
 class Entry:
@@ -50,8 +50,8 @@ class Entry:
         self.step, self.journal, self.news = step, Journal(step), asyncio.Event()
         self.loop = asyncio.get_running_loop()
         self.root = Frame(self, id)
-        self.last_failures: list[str] = []  # the records of those that nothing has been done since
         self.replayed_usage: list[tuple[object, Json]] = []  # what was added to a `usage=`, and is already counted
+        self.obstacles: dict[str, Json] = {}  # by child, the facts that say that its next run would fare no better
         self.ending: Outcome | None = None
         self._frames = {self.root}
         self._steering = {self.root}  # those that wait for a record. The rest do work of their own.
@@ -83,22 +83,30 @@ class Entry:
         try:
             record: Json = await ask.answer
         except asyncio.CancelledError:
-            if ask.worker and not self._is_closed:
-                ask.worker.cancel()
+            if ask.working and not self._is_closed:
+                worker, inside = ask.working
+                inside.is_unwanted = True
+                if not inside.in_a_thread:
+                    worker.cancel()
             raise
         finally:
             self._awaited.pop(ask.id, None)
             self._waits(frame, frame.answers.discard, ask)
         return record
 
+    async def hold(self, frame: Frame, why: str) -> Any:
+        """It never returns. An exception would be taken for the step's, and the code might undo that."""
+        self.ending = self.ending or self._held(why)
+        return await self.ask(frame, Ask("", ""))
+
     def drop(self, id: str, name: str) -> None:
         if not self._is_closed and id in self.journal.facts.open_steps:
             with self.step.our_own_work():
                 self.journal.save(Outcome("step_dropped", {"step": id, **self.journal.where}, {"name": name}))
 
-    def begin_step(self, frame: Frame) -> None:
+    def begin_step(self, frame: Frame, *, is_inline: bool) -> None:
         """Called just before a step's body, in the thread that runs it."""
-        if not frame.inline and self.journal.has_grown and time.monotonic() > self._slice_ends:
+        if not is_inline and self.journal.has_grown and time.monotonic() > self._slice_ends:
             self._is_out_of_time = True
             raise NotNow
         try:
@@ -106,7 +114,7 @@ class Entry:
                 self._stop = self._stop or stop_of(self.step.engine.database, self.step.claim.task)
         except Exception:
             raise NotNow from None
-        if self._stop or self._is_closed:
+        if self._stop or self._is_closed or frame.is_unwanted:
             raise NotNow
 
     async def _refuse(self, frame: Frame) -> NoReturn:
@@ -188,9 +196,11 @@ class Entry:
 
     def _start_new(self) -> bool:
         """One whose name is on a record that nobody has asked for waits, in case another branch is about to."""
+        if self._new and not self.step.is_call and self.journal.state.out_of_tokens:
+            self.ending = self.ending or Outcome("bound_reached", {"stop": "tokens_exhausted"})
         if self._must_leave and not any(ask.frame and ask.frame.inline for ask in self._new):
             return False
-        asks = [ask for ask in (*self._doubted, *self._new) if not ask.answer.done()]
+        asks = [ask for ask in (*self._doubted, *self._new) if ask.id and not ask.answer.done()]
         self._new, self._doubted = [], [ask for ask in asks if self.journal.has_unclaimed(ask.known_as)]
         for ask in (fresh := [ask for ask in asks if not self.journal.has_unclaimed(ask.known_as)]):
             if self.journal.facts.records >= MAX_RECORDS:
@@ -212,7 +222,7 @@ class Entry:
             assert ask.work
             with suppress(NotNow):
                 note = await ask.work(frame)
-                if not (frame.is_over or (ask.answer.cancelled() and not self._is_closed)):
+                if not (frame.is_over or (frame.is_unwanted and frame.repeats)):  # it may have swallowed the cancel
                     self._write(ask, note)
 
         def end(task: asyncio.Task[None]) -> None:
@@ -225,8 +235,8 @@ class Entry:
                 self.step.pending.our_failure = error
 
         self._frames.add(frame)
-        ask.worker = ask.context.run(self._spawn, frame, work)
-        ask.worker.add_done_callback(end)
+        ask.working = ask.context.run(self._spawn, frame, work), frame
+        ask.working[0].add_done_callback(end)
 
     def _take_one(self) -> bool:
         if self._must_leave:
@@ -244,22 +254,21 @@ class Entry:
             heapq.heappush(self._recorded, (self.journal.order[ask.id], ask))
 
     def _leaving(self) -> list[Outcome] | None:
-        where, input = self.journal.where, self.step.claim.task.input
-        data = {**where, "awaits": [*self._awaited], "input": input}
+        data = {**self.journal.where, "awaits": [*self._awaited], "input": self.step.claim.task.input}
         if self.ending:
             return [self.ending]
         if self._must_leave:
             stop = [] if self._stop == "cancelled" else interruption(self._stop)
             return [*stop, Outcome("entry_ended", data | {"goes_on": True})]
         if self._doubted:
-            why = (
-                f"The step {self._doubted[0].name!r} is recorded with other arguments, and to run it might repeat"
-                " its effect. Roll the deploy back, give the step a new name, or read what changes inside a step."
-            )
-            held = {"waiting_for": "code", "retry_after": HELD_SECONDS, "stalls": True}
-            held |= {**where, "input": input | {"entered": True}} if where else {}
-            return [failure("tool_postponed" if where else "turn_postponed", "agent_error", why, **held)]
+            why = f"The step {self._doubted[0].name!r} is recorded with other arguments, and might repeat its effect."
+            return [self._held(f"{why} Roll the deploy back, rename the step, or read what changes inside a step.")]
         return [Outcome("entry_ended", data)] if self._awaited else None
+
+    def _held(self, why: str) -> Outcome:
+        held, where = {"waiting_for": "code", "retry_after": HELD_SECONDS, "stalls": True}, self.journal.where
+        held |= {**where, "input": self.step.claim.task.input | {"entered": True}} if where else {}
+        return failure("tool_postponed" if where else "turn_postponed", "agent_error", why, **held)
 
     async def _close(self, main: asyncio.Task[Any], *, has_left: bool) -> None:
         """A step that is at its own work finishes, and is recorded: half a refund is worse than a whole one."""

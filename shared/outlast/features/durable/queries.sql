@@ -2,3 +2,6 @@
 -- The oldest that is open, or else the latest.
 SELECT signal FROM outlast.waits WHERE run_id = %(run_id)s AND signal > %(prefix)s || ':' AND signal < %(prefix)s || ';'
 ORDER BY closed_by IS NOT NULL, CASE WHEN closed_by IS NULL THEN request ELSE -request END LIMIT 1
+
+-- name: kept_answer
+SELECT payload FROM outlast.events WHERE run_id = %(run_id)s AND type = 'callback_kept' AND data->>'id' = %(id)s

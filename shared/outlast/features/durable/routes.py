@@ -71,4 +71,8 @@ class DurableApi(ApiHooks):
         except runs.TooManyPosted:
             limit = f"{runs.MAX_POSTED:,} early answers, of {runs.MAX_POSTED_BYTES:,} bytes in all"
             raise Problem(409, "too_many_steers", f"A run keeps {limit}. Wait until it asks.") from None
-        return wire.Decided(run_id=run.id, signal=name, decision="kept") if is_kept else None
+        if not (is_kept and (kept := request.engine.database.one(SQL["kept_answer"], run_id=run.id, id=alias))):
+            return None
+        if request.engine.codec.decode(run.id, kept["payload"]) != signal.stored():
+            raise Problem(409, "already_decided", "This answer changed nothing: another of that name came first.")
+        return wire.Decided(run_id=run.id, signal=name, decision="kept")

@@ -16,6 +16,7 @@ from outlast.engine.workflow import Json
 from outlast.features.durable import DurableFacts, DurableTask, digest
 from outlast.features.durable.agents import OWN_DEPS, deps_type_of
 from outlast.features.durable.entry import Entry
+from outlast.features.durable.steps import StepFailed, unstorable
 from outlast.features.mesh import MeshTask
 from outlast.logs import log_error
 from outlast.loop.context import current_call
@@ -120,16 +121,24 @@ def _enter(step: Step, function: Function) -> list[Outcome]:
 
 
 def _ending(entry: Entry, result: Callable[[], object], function: Function) -> Outcome:
+    step = entry.step
     try:
-        return Outcome("answered", {}, typed.stored_output(result(), [function.returns]))
+        output = result()
+        if function.returns is not Any:
+            with unstorable():
+                typed.dump(output, function.returns)
+        return Outcome("answered", {}, typed.stored_output(output, [function.returns]))
     except (Exception, asyncio.CancelledError, SystemExit) as error:
-        log_error("a function raised", error, run_id=entry.step.info.run_id)
-        if isinstance(error, RunNotCompleted) and error.run.stop in ("budget_exceeded", "tokens_exhausted"):
-            outcome = Outcome("bound_reached", {"stop": error.run.stop})
-        else:
-            outcome = failure("turn_failed", "agent_error", error)
-    # A retry tries those again. It cannot once the function has acted on a failure, as by a refund.
-    forgotten = {"journals": {"": dict.fromkeys(entry.last_failures)}}
+        log_error("a function raised", error, run_id=step.info.run_id)
+        outcome = failure("turn_failed", "agent_error", error)
+        if outcome.payload and isinstance(error, StepFailed | RunNotCompleted) and not entry.root.failures.records:
+            outcome.payload["failure"]["message"] += " (A step has been taken since, so a retry will not try it again.)"
+        first = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error
+        if isinstance(first, RunNotCompleted):
+            step.pending.facts |= entry.obstacles.get(first.run.run_id, {}) if entry.root.failures.records else {}
+            if first.run.stop in ("budget_exceeded", "tokens_exhausted"):
+                outcome = Outcome("bound_reached", {"stop": first.run.stop})
+    forgotten = {"journals": {"": dict.fromkeys(entry.root.failures.records)}}
     return replace(outcome, payload=(outcome.payload or {}) | forgotten)
 
 

@@ -5,11 +5,12 @@ import itertools
 import secrets
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
-from pydantic_core import SchemaSerializer, core_schema, to_json
+from pydantic import BaseModel
+from pydantic_core import to_json
 
 from outlast.bridge.errors import describe, traceback_of
 from outlast.bridge.requests import Halt
@@ -27,11 +28,11 @@ from outlast.loop.state import RETRY
 from outlast.loop.step import MAX_FAILURE_CHARS
 from outlast.loop.tools import MAX_RETRIES
 
+T = TypeVar("T")
 Body: TypeAlias = Callable[[Callable[[], None]], Awaitable[Note]]  # calls its argument just before it acts
 
 MAX_OPEN = 256
 MAX_NAME_CHARS = 256
-_AS_PLAIN_PYTHON = SchemaSerializer(core_schema.any_schema())
 
 
 class StepFailed(Exception):
@@ -104,6 +105,8 @@ async def run_plainly(name: str, body: Body, retries: int) -> Json:
 
 def _canonical(value: Any) -> object:
     """The same in every process. What is not data is known only by its class."""
+    if isinstance(value, BaseModel) or (is_dataclass(value) and not isinstance(value, type)):
+        return [type(value).__name__, _canonical(_chosen_fields(value))]
     if isinstance(value, dict):
         return sorted(digest(_canonical(key), _canonical(each)) for key, each in value.items())
     if isinstance(value, set | frozenset):
@@ -115,6 +118,20 @@ def _canonical(value: Any) -> object:
     return to_json(value, bytes_mode="base64", fallback=lambda other: type(other).__name__).decode()
 
 
+def _chosen_fields(value: Any) -> Json:
+    """Not those at their defaults, so that a deploy can add one."""
+    if isinstance(value, BaseModel):
+        held, defaults = dict(value), {name: each.default for name, each in type(value).model_fields.items()}
+    else:
+        defaults = {each.name: each.default for each in fields(value)}
+        held = {name: getattr(value, name, None) for name in defaults if not name.startswith("_")}
+    return {
+        name: v
+        for name, v in held.items()
+        if not (type(v) is type(default := defaults.get(name, ...)) and v == default)
+    }
+
+
 class Call:
     """One `await` of durable code. It is known by what it is in, its name and its arguments; repeats are counted."""
 
@@ -123,11 +140,11 @@ class Call:
             raise ValueError(f"A step, a sleep or a wait needs a name, of 1 to {MAX_NAME_CHARS} characters.")
         self.frame, self.entry, self.kind, self.name = frame, frame.entry, kind, name
         self.known_as = digest(frame.id, kind, name)
-        same = digest(self.known_as, _canonical(_AS_PLAIN_PYTHON.to_python(arguments, warnings=False)))
+        same = digest(self.known_as, _canonical(arguments))
         frame.repeats[same] += 1
         self.id = digest(same, frame.repeats[same])
         self._for_a_retry_to_forget: list[str] = []
-        self.entry.last_failures = []
+        frame.failures.note_step()
 
     def fresh_name(self) -> str:
         """No other in this run has it, since each record moves the run on."""
@@ -135,7 +152,15 @@ class Call:
         return f"{journal.run.sequence}p{journal.owner}".removesuffix("p")
 
     def note_failure(self) -> None:
-        self.entry.last_failures = [*self.entry.last_failures, *self._for_a_retry_to_forget]
+        self.frame.failures.note(self._for_a_retry_to_forget)
+
+    async def read(self, reader: Callable[[], T]) -> T:
+        try:
+            return reader()
+        except Exception as error:
+            why = f"The result of {self.name!r} does not fit its type. Roll the deploy back, or mend the type."
+            cause = describe(error)[:500]
+        return await self.entry.hold(self.frame, f"{why} {cause}")
 
     async def run(self, body: Body, retries: int = 0, *, inline: bool = False) -> Json:
         for earlier in itertools.count():
@@ -154,7 +179,7 @@ class Call:
         outer = CURRENT_CALL.get(None) or CallInfo(**vars(step.info), key="", step=0, **step.offered.call_info)
         CURRENT_CALL.set(replace(outer, key=self.id))
         count_calls_inside()
-        begin = partial(self.entry.begin_step, self.frame)
+        begin = partial(self.entry.begin_step, frame, is_inline=self.frame.inline)
         frame.inline |= inline
         try:
             async with asyncio.timeout(seconds := step.harness.tool_timeout) as frame.timeout:
@@ -170,7 +195,7 @@ class Call:
             if frame.timeout and frame.timeout.expired():
                 error = TimeoutError(f"it passed `tool_timeout` ({seconds:g} s), so its outcome is unknown")
             note = _raised(error, earlier, 0 if self.frame.inline else retries)
-            return replace(note, record=note.record | {"after": self.entry.last_failures if frame.repeats else []})
+            return replace(note, record=note.record | {"after": frame.failures.records})
         finally:
             frame.timeout = None
 
@@ -219,7 +244,11 @@ class Call:
             )
         if "error" in (note := open(earlier)).record:
             return note
-        return replace(note, type="step_opened", data=note.data | {"step": id, "waits_for": self.kind.split()[0]})
+        return replace(
+            note,
+            type="step_opened",
+            data=note.data | {"step": id, "waits_for": self.kind.split()[0].replace("agent", "child")},
+        )
 
     def _take(self, take: Callable[[Json, int], Note], opened: Json, ended_by: int | None) -> Note:
         return take(opened, ended_by) if ended_by else Note({"again": True}, data={"outcome": "reopened"})

@@ -3,9 +3,13 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+
+from outlast.features.durable.failures import Failures
 
 if TYPE_CHECKING:
     from outlast.features.durable.entry import Entry
@@ -33,12 +37,24 @@ class Frame:
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     timeout: asyncio.Timeout | None = None  # which runs only while it does work of its own
     is_over: bool = False
+    in_a_thread: bool = False  # which cannot be stopped
+    is_unwanted: bool = False  # whoever asked for it has been cancelled
+    failures: Failures = field(default_factory=Failures)
     _awake: dict[asyncio.Task[Any], float | None] = field(default_factory=dict)  # with the end of its grace
 
     def track(self, task: asyncio.Task[Any]) -> None:
         self.tasks.add(task)
+        self.failures.note_birth(task)
         self._awake[task] = None
         task.add_done_callback(self._forget)
+
+    @contextmanager
+    def running_a_thread(self) -> Iterator[None]:
+        self.in_a_thread = True
+        try:
+            yield
+        finally:
+            self.in_a_thread = False
 
     def grace_left(self) -> float:
         """For which a task may yet come back from something else."""

@@ -186,9 +186,9 @@ class Meter:
             await asyncio.sleep(random.uniform(0.5, 1.5) * POLL_SECONDS)
 
     def _has_room_at(self, need: Json, reply: int, *, once_spent: bool) -> float | None:
-        """Only a named agent waits for that."""
+        """Only a named agent waits for that, and it may be a function whose child has met the budget."""
         step, wanted = self._step, {"need": to_json(need), "reply": reply, "once_spent": once_spent}
-        if not AgentFacts.of(step.facts).op:
+        if not (AgentFacts.of(step.facts).op or (step.task.agent and step.claim.run.parent)):
             return None
         at: float | None = step.engine.database.all(SQL["has_room_at"], tenant=step.claim.run.tenant, **wanted)[0]["at"]
         return at
