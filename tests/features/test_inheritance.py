@@ -31,6 +31,10 @@ def forked(deployment, source, *arguments, **settings):
     return deployment.client.wait(deployment.client.fork(source.run_id, *arguments, **settings).run_id)
 
 
+def probed(deployment, source):
+    return deployment.client.wait(deployment.client.probe(source.run_id, {}).run_id)
+
+
 @pytest.mark.parametrize(
     "above", [{"policy": Rules(write="deny")}, {"flow_rules": [{"labels": ["effect:write"], "action": "deny"}]}]
 )
@@ -108,7 +112,7 @@ def test_an_evaluation_counts_the_tokens_of_a_batch_and_can_begin_from_a_failure
 def test_erasing_again_erases_the_copies_that_the_report_listed(deploy, sql):
     deployment = deploy(Bot().agent(), response_cache=True)
     client, source = deployment.client, run(deployment, "secret")
-    hit, probe = run(deployment, "secret"), client.wait(client.probe(source.run_id, {}).run_id)
+    hit, probe = run(deployment, "secret"), probed(deployment, source)
     fork = forked(deployment, probe, "go on")
     assert client.erase_run(source.run_id).copies == sorted([hit.run_id, fork.run_id])
     forked(deployment, fork, "and on")
@@ -126,13 +130,58 @@ def test_a_tools_labels_follow_its_text_out_of_a_run_with_no_rules(deploy):
     assert "untrusted_input" in run(deployment, "hi", memory_scope="team").flow_labels
 
 
+@pytest.mark.parametrize("chain", ["probe probe fork", "hit fork", "fork child hit"])
+def test_a_copy_is_found_once_the_run_between_has_been_erased(outlast_deploy, chain):
+    harness = Harness()
+    harness.add(Bot(go=[DELEGATE]).agent(), response_cache=True, **PEERS)
+    harness.add(Bot().agent("helper"), response_cache=True)
+    deployment = outlast_deploy(harness)
+    client, source = deployment.client, run(deployment, "secret")
+    if chain == "probe probe fork":
+        between = probed(deployment, source)
+        copy = forked(deployment, probed(deployment, between), "and on")
+    elif chain == "hit fork":
+        copy = forked(deployment, between := run(deployment, "secret"), "and on")
+    else:
+        between, copy = forked(deployment, source, "go"), run(deployment, "work", "helper")
+    client.erase_run(between.run_id)
+
+    assert client.erase_run(source.run_id).copies == [copy.run_id]
+
+
+def test_a_probe_is_found_once_the_fork_that_it_read_has_passed_its_retention(deploy):
+    deployment = deploy(Bot().agent())
+    client = deployment.client
+    tell(deployment, "secret")
+    fork = forked(deployment, next(client.runs()), "go on")
+    client.set_limits(retention_days=2)
+    deployment.advance(24 * 3600)
+    probe = probed(deployment, fork)
+    deployment.advance(25 * 3600)
+
+    assert client.erase_agent(AGENT).copies == [probe.run_id]
+
+
+def test_erasing_an_agent_counts_what_has_read_its_ended_ops_as_gone(deploy, sql):
+    deployment = deploy(Bot().agent())
+    client = deployment.client
+    tell(deployment, "secret")
+    [op] = client.runs()
+    fork = forked(deployment, probed(deployment, op), "go on")
+
+    assert client.erase_agent(AGENT).copies == [fork.run_id]
+    assert sql("SELECT DISTINCT run_id FROM outlast.ledger ORDER BY 1") == [("erased",), (fork.run_id,)]
+
+
+@pytest.mark.parametrize("earlier", [["note"], []])
 @pytest.mark.parametrize("when", ["running", "ended"])
 @pytest.mark.parametrize("how", ["reset", "forget"])
-def test_an_op_from_before_a_reset_leaves_no_episode_after_it(deploy, when, how):
+def test_an_op_from_before_a_reset_leaves_no_episode_after_it(deploy, earlier, when, how):
     bot = Bot(note=[remember("tea")])
     deployment = deploy(bot.agent(), memory=True, episodes=True)
     client = deployment.client
-    tell(deployment, "note")
+    for input in earlier:
+        tell(deployment, input)
     client.send(AGENT, "go")
     step_until(
         deployment, lambda: "go" in bot.heard if when == "running" else client.agent(AGENT).last_answer == "re: go"

@@ -38,7 +38,7 @@ class EpisodeFacts(View):
 
 
 class PassTask(View):
-    memory_id: Annotated[str, NOBODY] = ""
+    memory_id: Annotated[str, NOBODY] = ""  # a reset changes it. An op that is to make an episode has it too.
     episodes: Annotated[Sequence[str], NOBODY] = ()  # their ops' ids
 
 

@@ -53,8 +53,8 @@ def add_episode(worker: WorkerContext, claim: Claim) -> list[Outcome]:
     scope = Scope(claim.run.tenant, MemoryTask.of(transcript.task).memory_scope or "")
     append = store.appending_episode(engine, claim.run.id, scope, op, text, options.max_episodes)
     # Read only now: a later reset deletes the memory that it is to be appended to.
-    in_flight, read = directory.get(engine, claim.run.id).state.op, MemoryTask.of(transcript.task).memory_read
-    if (in_flight and "memory" in in_flight.cleared) or read not in (None, append.argument["memory_id"]):
+    in_flight, began_with = directory.get(engine, claim.run.id).state.op, PassTask.of(transcript.task).memory_id
+    if (in_flight and "memory" in in_flight.cleared) or began_with not in ("", append.argument["memory_id"]):
         return [Outcome("episode_added", {})]
     every = None if options.trigger == "schedule" else options.trigger
     return [Outcome("episode_added", {"every": every}, None, [append])]
@@ -88,9 +88,13 @@ class Consolidate(StepHooks):
         )
 
     def prepare(self, step: Step) -> Prepared | None:
-        is_an_agents_op = step.options(EpisodeOptions).episodes and AgentFacts.of(step.facts).op and step.task.agent
-        writes = is_an_agents_op and may_write_memory(step.state.limits, step.options(MemoryOptions))
-        return Prepared(facts=EpisodeFacts(makes_episode=True)) if writes else None
+        run, agent = step.claim.run, AgentFacts.of(step.facts).op and step.task.agent
+        writes = may_write_memory(step.state.limits, step.options(MemoryOptions))
+        if not (agent and writes and step.options(EpisodeOptions).episodes):
+            return None
+        # Opened now, even if empty, or forgetting it before the episode is stored would leave no sign.
+        id = store.open_for(step.engine, run.id, Scope(run.tenant, scope_of_agent(agent)))
+        return Prepared(task=PassTask(memory_id=id), facts=EpisodeFacts(makes_episode=True))
 
     def record(self, step: Step, outcomes: Sequence[Outcome]) -> Recorded | None:
         if not (self.writes_to and outcomes[-1].type == "answered"):

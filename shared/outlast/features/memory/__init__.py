@@ -33,7 +33,6 @@ class MemoryFacts(View):
 class MemoryTask(View):
     memory_scope: Annotated[str | None, FORK] = None
     memory: Annotated[Blocks | None, RERUN] = None  # as it was at the segment's start
-    memory_read: Annotated[str | None, NOBODY] = None  # the id of that, which a reset changes
 
 
 class MemoryKept(View):

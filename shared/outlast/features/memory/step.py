@@ -74,7 +74,6 @@ class OfferMemory(StepHooks):
         if not ((options := step.options(MemoryOptions).memory) and (scope or agent.op)):
             return None
         scope = scope_of_agent(step.task.agent) if agent.op and step.task.agent else scope
-        stored = None
         if as_state := agent.op and options.keep == "state":
             holder = agent.holder_of("memory", step.claim.run.parent)
             found = holder and step.worker.transcripts.find(holder)
@@ -85,7 +84,7 @@ class OfferMemory(StepHooks):
         else:
             return None
         return Prepared(
-            task=MemoryTask(memory_scope=scope, memory=blocks, memory_read=stored.id if stored else None),
+            task=MemoryTask(memory_scope=scope, memory=blocks),
             kept=MemoryKept(memory=blocks) if as_state else {},
             labels=[*entries.labels_of_entries(blocks)],
         )

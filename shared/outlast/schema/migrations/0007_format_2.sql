@@ -223,7 +223,8 @@ CREATE FUNCTION outlast.finish_controls(what json) RETURNS void LANGUAGE sql AS 
     WHERE r.id = (what->>'run_id') || ':' || (what->>'op') AND run_id = what->>'run_id' AND op IS NULL AND payload IS NULL
 $$;
 
--- Erasure. A run that was answered from another's cache entry holds a copy of that answer.
+-- Erasure. A run that was answered from another's cache entry holds a copy of that answer. A copy of a run that has
+-- been deleted gets a row here too, for each run that the deleted one held text of.
 CREATE TABLE outlast.cache_hits (
     source text COLLATE "C" NOT NULL,
     run_id text COLLATE "C" NOT NULL REFERENCES outlast.runs ON DELETE CASCADE,
@@ -276,6 +277,12 @@ BEGIN
         SELECT * INTO run FROM outlast.runs WHERE id = wanted FOR UPDATE;
         CONTINUE WHEN NOT FOUND;
         owner_id := split_part(run.id, ':', 1);
+        -- First, so that their copies become this run's, and are handed on with those.
+        IF erasure IS NOT NULL THEN
+            deleted := deleted + outlast.delete_runs(ARRAY(
+                SELECT run_id FROM outlast.evidence WHERE outlast.in_tree(source, run.id)
+            ), erasure);
+        END IF;
         UPDATE outlast.erasures SET runs_deleted = runs_deleted + 1,
             entity_states_scrubbed = entity_states_scrubbed + (run.workflow = 'agent')::int,
             events_scrubbed = events_scrubbed + (SELECT count(*) FROM outlast.events WHERE run_id = run.id),
@@ -284,12 +291,14 @@ BEGIN
         WHERE id = erasure;
         UPDATE outlast.runs SET superseded = true WHERE id = run.source AND thread_id = run.thread_id;
         -- So that a copy of a copy is still found from the original.
-        run.source := coalesce(
-            run.source, (SELECT min(source) FROM outlast.evidence WHERE run_id = run.id), nullif(owner_id, run.id)
-        );
-        UPDATE outlast.runs SET source = run.source WHERE outlast.in_tree(source, run.id);
-        WITH hit AS (DELETE FROM outlast.cache_hits WHERE source = run.id RETURNING run_id)
-        INSERT INTO outlast.cache_hits SELECT run.source, run_id FROM hit WHERE run.source IS NOT NULL ON CONFLICT DO NOTHING;
+        run.source := coalesce(run.source, nullif(owner_id, run.id));
+        WITH forks AS (UPDATE outlast.runs SET source = run.source WHERE outlast.in_tree(source, run.id) RETURNING id),
+             hits AS (DELETE FROM outlast.cache_hits WHERE outlast.in_tree(source, run.id) RETURNING run_id),
+             readers AS (DELETE FROM outlast.evidence WHERE outlast.in_tree(source, run.id) RETURNING run_id)
+        INSERT INTO outlast.cache_hits SELECT source, id FROM (TABLE forks UNION TABLE hits UNION TABLE readers) AS copies, (
+            SELECT run.source UNION SELECT source FROM outlast.evidence WHERE run_id = run.id
+            UNION SELECT source FROM outlast.cache_hits WHERE outlast.in_tree(run_id, run.id)
+        ) AS originals WHERE NOT outlast.in_tree(source, run.id) ON CONFLICT DO NOTHING;
         PERFORM outlast.withdraw_questions(run) WHERE erasure IS NOT NULL AND run.workflow <> 'delivery';
         DELETE FROM outlast.runs WHERE id = run.id;
         DELETE FROM outlast.data_keys WHERE owner = run.id;
@@ -304,7 +313,6 @@ BEGIN
         deleted := deleted + 1 + outlast.delete_runs(ARRAY(
             SELECT id FROM outlast.runs
             WHERE id > run.id || ':' AND id < run.id || ';' AND (run.workflow <> 'agent' OR ended_at IS NULL)
-            UNION ALL SELECT run_id FROM outlast.evidence WHERE source = run.id AND erasure IS NOT NULL
         ), erasure);
     END LOOP;
     RETURN deleted;
