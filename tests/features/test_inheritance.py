@@ -6,7 +6,7 @@ from pydantic_ai.capabilities import NativeTool
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.native_tools import MCPServerTool, WebSearchTool
 
-from outlast import Harness, Rules
+from outlast import ApiError, Harness, Rules
 from tests.agents.bot import AGENT, SCOPE, Bot, fail, remember, step_until, tell
 from tests.api.test_access import client_with
 from tests.loop.test_retries import refusal
@@ -48,6 +48,38 @@ def test_a_fork_of_a_child_stays_under_what_bound_the_child(pair, above):
         "desk",
         50_000,
     )
+
+
+def test_a_child_cannot_be_forked_before_it_has_what_binds_it(pair):
+    deployment = pair(Bot(hello=[DELEGATE]), policy=Rules(write="deny"))
+    client = deployment.client
+    client.start("support", "hello")
+    step_until(deployment, lambda: [*client.runs(kind="helper")])
+
+    with pytest.raises(ApiError, match="nothing to fork"):
+        client.fork(next(client.runs()).run_id, "work")
+
+
+def test_a_fork_that_is_cancelled_before_it_begins_passes_on_what_it_inherited(pair):
+    deployment = pair(Bot(hello=[DELEGATE]), mesh="desk")
+    client = deployment.client
+    [child] = run(deployment, flow_labels=["private_data"]).delegations
+    cancelled = client.cancel(client.fork(child.run_id, "go on").run_id)
+    fork, later = forked(deployment, cancelled, "hi"), run(deployment, "hi", "helper", thread_id=cancelled.thread_id)
+
+    assert fork.mesh == "desk"
+    for labels in (fork.flow_labels, later.flow_labels, client.export_state(cancelled.run_id)["flow_labels"]):
+        assert "private_data" in labels
+
+
+@pytest.mark.parametrize(("source", "ran"), [({"read_only": True}, 1), ({"mandate": {"read_only": True}}, 0)])
+def test_a_retry_can_lift_read_only_but_not_a_mandates(deploy, source, ran):
+    bot = Bot(hello=[fail])
+    deployment = deploy(bot.agent())
+    failed, bot.replies = run(deployment, **source), {"hello": [call("refund", amount=1)]}
+    deployment.client.wait(deployment.client.retry(failed.run_id, read_only=False).run_id)
+
+    assert len(bot.ran) == ran
 
 
 def test_a_fork_keeps_its_sources_bounds_unless_others_are_named(deploy):

@@ -71,7 +71,7 @@ def check_no_run_is_freer(lineage, sql):
         assert not lineage.deeds[id] & bounds.barred, id
         assert run.mesh == bounds.mesh or not lineage.deeds[id], id
         assert LABEL in run.flow_labels or id not in lineage.tainted, id
-        if way in ("fork", "retry", "follow"):
+        if way in ("fork", "retry", "follow") and run.status != "cancelled":
             assert {*source.flow_labels} <= {*run.flow_labels}, id
         if spent(id):
             assert spent(id) + spent(run.retry_of) <= bounds.limits.get("budget_tokens", inf), id

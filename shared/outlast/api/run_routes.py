@@ -11,6 +11,7 @@ from outlast.api.bodies import MAX_BODY_BYTES, Steer
 from outlast.api.paging import Last, Limit, Name, Offset, Position, Wait, poll
 from outlast.api.problems import Problem, Reply, reply
 from outlast.api.resolver import app, request
+from outlast.api.starting import caught_up
 from outlast.engine import runs
 from outlast.loop.state import LOOP, labels_in
 
@@ -73,7 +74,7 @@ def export_state(run_id: str) -> Reply:
         thread_id=run.thread_id,
         messages=transcript.at_boundary(run),
         input_ids=transcript.steer_ids,
-        flow_labels=labels_in(run.state),
+        flow_labels=labels_in(caught_up(run).state),
     )
     if len(to_json(state)) > MAX_BODY_BYTES:
         raise Problem(413, "state_too_large", "No run could be started from a state this large. Fork the run instead.")

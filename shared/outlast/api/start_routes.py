@@ -12,7 +12,7 @@ from outlast.api.bodies import ForkRun, LoopStart
 from outlast.api.hooks import api_hooks
 from outlast.api.problems import Problem, Reply
 from outlast.api.resolver import app, request
-from outlast.api.starting import IdempotencyKey, limits_from, narrowing_in, new_run, resolved, start_once
+from outlast.api.starting import IdempotencyKey, caught_up, limits_from, narrowing_in, new_run, resolved, start_once
 from outlast.engine import runs
 from outlast.engine.rows import Run
 from outlast.engine.runs import NewRun
@@ -47,7 +47,7 @@ def _plan(body: LoopStart, tenant: str | None) -> NewRun:
     kind = kind_for(body.kind, tenant)
     if last := thread_id and body.joins_its_thread and runs.last_of_thread(request.engine, tenant, thread_id):
         _check_it_can_follow(last, body)
-        labels += labels_in(last.state)
+        labels += labels_in(caught_up(last).state)
         if not body.state:
             transcript = request.services.transcripts.of(last)
             task |= transcript.as_earlier(transcript.to_go_on_from(last))
@@ -68,12 +68,14 @@ def _plan(body: LoopStart, tenant: str | None) -> NewRun:
 def fork_run(run_id: str, fork: ForkRun, idempotency_key: IdempotencyKey = None) -> Reply:
     """Start a new thread from a copy of a run's conversation"""
     source = request.conversation(run_id)
-    return start_once(lambda: _plan_fork(fork, source), source.tenant, idempotency_key, fork, run_id)
+    return start_once(lambda: _plan_fork(fork, caught_up(source)), source.tenant, idempotency_key, fork, run_id)
 
 
 def _plan_fork(fork: ForkRun, source: Run) -> NewRun:
     transcript, facts = request.services.transcripts.of(source), facts_in(source.state)
     kind = kind_for(source.kind, source.tenant)
+    if source.parent and not transcript.task:  # which also holds what binds it
+        raise Problem(422, "no_such_turn", f"Run {source.id} has not been given its task, so there is nothing to fork.")
     try:
         earlier = (
             transcript.to_go_on_from(source) if fork.turn is None else before_turn(request.engine, source, fork.turn)

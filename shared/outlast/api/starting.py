@@ -3,6 +3,7 @@
 import json
 import secrets
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Annotated
 
@@ -14,14 +15,14 @@ from outlast.api.admission import admit
 from outlast.api.hooks import api_hooks
 from outlast.api.problems import Problem, Reply, reply
 from outlast.api.resolver import request
-from outlast.engine import runs
+from outlast.engine import history, runs
 from outlast.engine.rows import Run
 from outlast.engine.runs import NewRun, ThreadMovedOn
 from outlast.engine.workflow import Json
 from outlast.loop.hooks import Prepared, agreed, joined
 from outlast.loop.limits import Limits, Widens
 from outlast.loop.manifest import Kind
-from outlast.loop.state import LOOP, start_of, under_budgets_above
+from outlast.loop.state import LOOP, labels_in, start_of, under_budgets_above
 from outlast.loop.stored import LoopTask, facts_in
 
 _NEEDS = {
@@ -96,6 +97,14 @@ def narrowed(kind: Kind, narrowing: Json) -> Limits:
         return kind.limits.narrowed(narrowing)
     except Widens as error:
         raise Problem(422, "widens_profile", f"{error}.") from None
+
+
+def caught_up(source: Run) -> Run:
+    """With the facts and labels of the events that it has not decided on, and never will if it was cancelled."""
+    facts, labels = facts_in(source.state), {*labels_in(source.state)}
+    for event in history.read(request.engine, source.id, source.decided, source.sequence):
+        facts, labels = facts | facts_in(event.data), labels.union(labels_in(event.data))
+    return replace(source, state=(source.state or {}) | {"facts": facts, "labels": sorted(labels)})
 
 
 def limits_from(source: Run, kind: Kind, named: Json) -> Limits:

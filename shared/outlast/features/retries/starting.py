@@ -23,6 +23,7 @@ from outlast.engine.rows import Run
 from outlast.engine.runs import NewRun
 from outlast.engine.worker import Claim
 from outlast.engine.workflow import Json
+from outlast.features.mesh import MeshFacts
 from outlast.loop.limits import Limits
 from outlast.loop.names import Plain
 from outlast.loop.retrying import Resumption, resumption
@@ -85,6 +86,10 @@ def retry(source: Run, body: RetryRun) -> Run:
 def _where_and_how_far(source: Run, body: RetryRun) -> tuple[Resumption, Limits]:
     kind, _ = resolved(source.kind, kind_for(source.kind, source.tenant))
     where, limits = resumption(request.engine, source), limits_from(source, kind, narrowing_in(body))
+    if mandate := MeshFacts.of(
+        where.state.facts
+    ).mandate:  # no caller can lift it, and a retry has no setup to apply it
+        limits = limits.at_most({"read_only": mandate.get("read_only", False)})
     where.transcript.task |= body.model_dump(include={"route", "stream"}, exclude_none=True)
     check_task(kind, where.transcript.task)
     if (bound := _BOUND_OF_STOP.get(source.stop or "")) and getattr(body, bound) is None:
