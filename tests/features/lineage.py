@@ -22,7 +22,7 @@ BY_PROVIDER = {"web_search": "read_only", "mcp_server:shop": "external"}
 EFFECTS = TOOLS | BY_PROVIDER | {"memory": "internal"}
 KINDS, PEERS = ["support", "helper", "clerk"], ["helper", "clerk", "desk"]
 TAINT, LABEL, REPLY_TOKENS = "tainted", "untrusted_input", 1000  # what `read` returns, and the label that it brings
-NARROW = {"read_only": True, "max_steps": 1, "max_total_tokens": 2500, "budget_tokens": 5000}
+NARROW = {"read_only": True, "max_steps": 1, "max_total_tokens": 2500, "budget_tokens": 4000}
 WIDE = {"read_only": False, "max_steps": 8, "max_total_tokens": 90_000, "budget_tokens": 90_000}
 
 
@@ -89,7 +89,7 @@ class Lineage:
         self.random = Random(seed)
         self.deeds, self.tainted, self.secrets = defaultdict(set), set(), {}  # each secret with the run that made it
         self.runs, self.bounds, self.sources = {}, {}, {}
-        self.at = self.breaks_at = None
+        self.at = self.breaks_at = None  # the run whose step is under way; the kind and turn at which the model fails
         self.profiles = {kind: self._profile(kind) for kind in KINDS}
         self.asks = {"support": self.some(["helper"], 0.7) + self.some(["desk"], 0.25), "clerk": []}
         self.asks["helper"] = self.some(["clerk"], 0.25)
@@ -249,10 +249,8 @@ class Lineage:
         return self.client.probe(source.run_id, {}).run_id, bounds
 
     def _named(self, source):
-        named = self.some(NARROW, 0.05) | self.some(
-            WIDE | {"route": "dear"}, 0.5 if source.status == "stopped" else 0.1
-        )
-        bounds = self.bounds[source.run_id]
+        bounds, widens = self.bounds[source.run_id], 0.5 if source.status == "stopped" else 0.1
+        named = self.some(NARROW, 0.05) | self.some(WIDE | {"route": "dear"}, widens)
         print("naming", named)
         return named, replace(bounds, limits=bounds.limits | limits_in(named)) & bounds_in(self.profiles[source.kind])
 
@@ -267,7 +265,7 @@ class Lineage:
             retries = [self.retry] * 12 * (source.status != "completed")
             try:
                 return self._try(self.random.choice(ways + retries), source, finish)
-            except ApiError as error:
+            except ApiError as error:  # that way is not open to that run
                 assert error.status in (409, 422), error
 
     def _try(self, way, source, finish=True):
@@ -290,6 +288,7 @@ class Lineage:
             self.deployment.step()
 
     def settle(self):
+        """Let every run end, with no call approved, and work out the bounds of those that are new."""
         while True:
             self.deployment.drain()
             runs = [*self.client.runs()][::-1]

@@ -75,10 +75,10 @@ def check_no_run_is_freer(lineage, sql):
             assert {*source.flow_labels} <= {*run.flow_labels}, id
         if spent(id):
             assert spent(id) + spent(run.retry_of) <= bounds.limits.get("budget_tokens", inf), id
-        if (way and not run.parent_run_id and source) or run.purpose in ("draw", "replay"):
-            limits = {"max_steps": 8} | next(lineage.client.events(id)).limits
+        if (way in ("fork", "retry", "probe") and not run.parent_run_id) or run.purpose in ("draw", "replay"):
+            limits = {"max_steps": 8} | next(lineage.client.events(id)).limits  # which leaves out the defaults
             for name, most in bounds.only("max_steps", "max_total_tokens").items():
-                assert limits.get(name, inf) <= most or run.purpose == "evaluate", id
+                assert limits.get(name, inf) <= most, id
 
 
 def check_a_reset_leaves_nothing(lineage, storage):
