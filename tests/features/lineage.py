@@ -21,9 +21,10 @@ TOOLS = {"read": "read_only", "jot": "internal", "refund": "write", "email": "ex
 BY_PROVIDER = {"web_search": "read_only", "mcp_server:shop": "external"}
 EFFECTS = TOOLS | BY_PROVIDER | {"memory": "internal"}
 KINDS, PEERS = ["support", "helper", "clerk"], ["helper", "clerk", "desk"]
-TAINT, LABEL, REPLY_TOKENS = "tainted", "untrusted_input", 1000  # what `read` returns, and the label that it brings
-NARROW = {"read_only": True, "max_steps": 1, "max_total_tokens": 2500, "budget_tokens": 4000}
-WIDE = {"read_only": False, "max_steps": 8, "max_total_tokens": 90_000, "budget_tokens": 90_000}
+TAINT, LABEL = "tainted", "untrusted_input"  # what `read` returns, and the label that it brings
+REPLY_TOKENS = 10_000  # far above what is reserved for a request, which would otherwise hide an overspend
+NARROW = {"read_only": True, "max_steps": 1, "max_total_tokens": 25_000, "budget_tokens": 35_000}
+WIDE = {"read_only": False, "max_steps": 8, "max_total_tokens": 900_000, "budget_tokens": 900_000}
 
 
 def having(*effects):

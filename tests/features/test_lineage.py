@@ -20,7 +20,7 @@ from outlast.engine.sealing import unseal
 from tests.agents.bot import AGENT, SCOPE
 from tests.features.lineage import LABEL, Lineage
 
-QUICK = range(8)
+QUICK = (0, 2, 4, 5, 11, 15, 30, 86)  # between them they noticed every fault that was planted to try this test
 SEEDS = [
     pytest.param(seed, marks=[] if seed in QUICK else [pytest.mark.slow])
     for seed in sorted({*QUICK, *range(int(os.environ.get("LINEAGES", 60)))})
