@@ -6,7 +6,7 @@ from pydantic_ai.capabilities import NativeTool
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.native_tools import MCPServerTool, WebSearchTool
 
-from outlast import Harness, Rules
+from outlast import ApiError, Harness, Rules
 from tests.agents.bot import AGENT, SCOPE, Bot, fail, remember, step_until, tell
 from tests.api.test_access import client_with
 from tests.loop.test_retries import refusal
@@ -31,6 +31,10 @@ def forked(deployment, source, *arguments, **settings):
     return deployment.client.wait(deployment.client.fork(source.run_id, *arguments, **settings).run_id)
 
 
+def probed(deployment, source):
+    return deployment.client.wait(deployment.client.probe(source.run_id, {}).run_id)
+
+
 @pytest.mark.parametrize(
     "above", [{"policy": Rules(write="deny")}, {"flow_rules": [{"labels": ["effect:write"], "action": "deny"}]}]
 )
@@ -44,6 +48,38 @@ def test_a_fork_of_a_child_stays_under_what_bound_the_child(pair, above):
         "desk",
         50_000,
     )
+
+
+def test_a_child_cannot_be_forked_before_it_has_what_binds_it(pair):
+    deployment = pair(Bot(hello=[DELEGATE]), policy=Rules(write="deny"))
+    client = deployment.client
+    client.start("support", "hello")
+    step_until(deployment, lambda: [*client.runs(kind="helper")])
+
+    with pytest.raises(ApiError, match="nothing to fork"):
+        client.fork(next(client.runs()).run_id, "work")
+
+
+def test_a_fork_that_is_cancelled_before_it_begins_passes_on_what_it_inherited(pair):
+    deployment = pair(Bot(hello=[DELEGATE]), mesh="desk")
+    client = deployment.client
+    [child] = run(deployment, flow_labels=["private_data"]).delegations
+    cancelled = client.cancel(client.fork(child.run_id, "go on").run_id)
+    fork, later = forked(deployment, cancelled, "hi"), run(deployment, "hi", "helper", thread_id=cancelled.thread_id)
+
+    assert fork.mesh == "desk"
+    for labels in (fork.flow_labels, later.flow_labels, client.export_state(cancelled.run_id)["flow_labels"]):
+        assert "private_data" in labels
+
+
+@pytest.mark.parametrize(("source", "ran"), [({"read_only": True}, 1), ({"mandate": {"read_only": True}}, 0)])
+def test_a_retry_can_lift_read_only_but_not_a_mandates(deploy, source, ran):
+    bot = Bot(hello=[fail])
+    deployment = deploy(bot.agent())
+    failed, bot.replies = run(deployment, **source), {"hello": [call("refund", amount=1)]}
+    deployment.client.wait(deployment.client.retry(failed.run_id, read_only=False).run_id)
+
+    assert len(bot.ran) == ran
 
 
 def test_a_fork_keeps_its_sources_bounds_unless_others_are_named(deploy):
@@ -108,7 +144,7 @@ def test_an_evaluation_counts_the_tokens_of_a_batch_and_can_begin_from_a_failure
 def test_erasing_again_erases_the_copies_that_the_report_listed(deploy, sql):
     deployment = deploy(Bot().agent(), response_cache=True)
     client, source = deployment.client, run(deployment, "secret")
-    hit, probe = run(deployment, "secret"), client.wait(client.probe(source.run_id, {}).run_id)
+    hit, probe = run(deployment, "secret"), probed(deployment, source)
     fork = forked(deployment, probe, "go on")
     assert client.erase_run(source.run_id).copies == sorted([hit.run_id, fork.run_id])
     forked(deployment, fork, "and on")
@@ -126,13 +162,58 @@ def test_a_tools_labels_follow_its_text_out_of_a_run_with_no_rules(deploy):
     assert "untrusted_input" in run(deployment, "hi", memory_scope="team").flow_labels
 
 
+@pytest.mark.parametrize("chain", ["probe probe fork", "hit fork", "fork child hit"])
+def test_a_copy_is_found_once_the_run_between_has_been_erased(outlast_deploy, chain):
+    harness = Harness()
+    harness.add(Bot(go=[DELEGATE]).agent(), response_cache=True, **PEERS)
+    harness.add(Bot().agent("helper"), response_cache=True)
+    deployment = outlast_deploy(harness)
+    client, source = deployment.client, run(deployment, "secret")
+    if chain == "probe probe fork":
+        between = probed(deployment, source)
+        copy = forked(deployment, probed(deployment, between), "and on")
+    elif chain == "hit fork":
+        copy = forked(deployment, between := run(deployment, "secret"), "and on")
+    else:
+        between, copy = forked(deployment, source, "go"), run(deployment, "work", "helper")
+    client.erase_run(between.run_id)
+
+    assert client.erase_run(source.run_id).copies == [copy.run_id]
+
+
+def test_a_probe_is_found_once_the_fork_that_it_read_has_passed_its_retention(deploy):
+    deployment = deploy(Bot().agent())
+    client = deployment.client
+    tell(deployment, "secret")
+    fork = forked(deployment, next(client.runs()), "go on")
+    client.set_limits(retention_days=2)
+    deployment.advance(24 * 3600)
+    probe = probed(deployment, fork)
+    deployment.advance(25 * 3600)
+
+    assert client.erase_agent(AGENT).copies == [probe.run_id]
+
+
+def test_erasing_an_agent_counts_what_has_read_its_ended_ops_as_gone(deploy, sql):
+    deployment = deploy(Bot().agent())
+    client = deployment.client
+    tell(deployment, "secret")
+    [op] = client.runs()
+    fork = forked(deployment, probed(deployment, op), "go on")
+
+    assert client.erase_agent(AGENT).copies == [fork.run_id]
+    assert sql("SELECT DISTINCT run_id FROM outlast.ledger ORDER BY 1") == [("erased",), (fork.run_id,)]
+
+
+@pytest.mark.parametrize("earlier", [["note"], []])
 @pytest.mark.parametrize("when", ["running", "ended"])
 @pytest.mark.parametrize("how", ["reset", "forget"])
-def test_an_op_from_before_a_reset_leaves_no_episode_after_it(deploy, when, how):
+def test_an_op_from_before_a_reset_leaves_no_episode_after_it(deploy, earlier, when, how):
     bot = Bot(note=[remember("tea")])
     deployment = deploy(bot.agent(), memory=True, episodes=True)
     client = deployment.client
-    tell(deployment, "note")
+    for input in earlier:
+        tell(deployment, input)
     client.send(AGENT, "go")
     step_until(
         deployment, lambda: "go" in bot.heard if when == "running" else client.agent(AGENT).last_answer == "re: go"
