@@ -68,8 +68,7 @@ def test_a_tool_reads_its_run_and_a_key_of_its_own(deploy):
     assert [(c.run_id, c.session, c.step) for c in seen[:3]] == [(first.run_id, "s", step) for step in (0, 0, 1)]
     assert seen[3].run_id == second.run_id
     assert len({c.key for c in seen}) == 6
-    with pytest.raises(RuntimeError, match="inside a tool"):
-        current_call()
+    assert current_call().run_id == "local"
 
 
 def test_history_continues_a_conversation_without_its_system_prompt_or_its_calls(deploy):

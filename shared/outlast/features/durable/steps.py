@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from pydantic import BaseModel
 from pydantic_core import to_json
@@ -160,7 +160,7 @@ class Call:
         except Exception as error:
             why = f"The result of {self.name!r} does not fit its type. Roll the deploy back, or mend the type."
             cause = describe(error)[:500]
-        return await self.entry.hold(self.frame, f"{why} {cause}")
+        return cast(T, await self.entry.hold(self.frame, f"{why} {cause}"))
 
     async def run(self, body: Body, retries: int = 0, *, inline: bool = False) -> Json:
         for earlier in itertools.count():
