@@ -151,6 +151,6 @@ def test_a_call_that_fails_after_a_lost_attempt_is_not_said_to_have_done_nothing
 
 def test_a_write_does_not_start_once_the_run_is_cancelled(deploy):
     shop = Shop(call("refund", amount=1))
-    deployment = deploy(shop.agent(), deps=lambda run: shop.requests and deployment.client.cancel(run.run_id))
+    deployment = deploy(shop.agent(), deps=lambda run: bool(shop.requests) and deployment.client.cancel(run.run_id))
 
     assert (run(deployment).status, shop.ran) == ("cancelled", [])
