@@ -34,7 +34,8 @@ SELECT run, 'task', 'turn', 'model', 2, '{"forecast": {"model": "common", "input
        CASE WHEN rare THEN 'lost' END, CASE WHEN rare THEN past END FROM seed;
 INSERT INTO previews SELECT run, 'task', '{0, 0, 0}', past, '' FROM seed;
 INSERT INTO waits SELECT run, 'task', word, word, 1, future, CASE WHEN n % 5 <> 0 THEN 1 END FROM seed;
-INSERT INTO evidence SELECT run || ':draw', run FROM seed;
+INSERT INTO evidence SELECT run || ':draw', 'run_' || (n | 1) FROM seed WHERE n % 2 = 0
+UNION ALL SELECT run || ':score', 'run_' || (n | 1) FROM seed WHERE n % 2 = 0;
 INSERT INTO cache_hits SELECT run, run FROM seed;
 INSERT INTO data_keys SELECT run, '', 'common' FROM seed;
 

@@ -1,6 +1,12 @@
 import pytest
 
 from outlast import Harness
+from tests.durable.world import World
+
+
+@pytest.fixture
+def world():
+    return World()
 
 
 @pytest.fixture

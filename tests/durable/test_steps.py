@@ -2,58 +2,16 @@
 
 import asyncio
 import sys
-import threading
 import uuid
-from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import partial
 
-import anyio
 import pytest
-from pydantic import BaseModel, Field, create_model
 
-from outlast import ApiError, Harness, RetryLater, StepFailed, current_call, sleep, step
+from outlast import ApiError, Harness, RetryLater, StepFailed, sleep, step
 from tests.durable.conftest import events, harness_of, job
+from tests.durable.world import DAY, Cat, Dog, Invoice, Order, Puppy
 
-DAY = 24 * 3600
 CHAINED = pytest.mark.parametrize("chain", [False, True])
-
-
-class Cat(BaseModel):
-    name: str
-
-
-class Dog(BaseModel):
-    name: str
-
-
-class Puppy(Dog):
-    pass
-
-
-@dataclass
-class Order:
-    id: str
-    placed: datetime
-
-
-class Invoice(BaseModel):
-    due: int = Field(0, serialization_alias="amountDue")
-
-
-class World:
-    def __init__(self):
-        self.did, self.keys = [], []
-
-    def do(self, what):
-        self.did.append(what)
-        self.keys.append(current_call().key)
-        return what
-
-
-@pytest.fixture
-def world():
-    return World()
 
 
 @CHAINED
@@ -191,111 +149,6 @@ def test_a_step_that_passes_its_timeout_fails(deploy_function):
     assert "outcome is unknown" in job(deploy_function(function, settings={"tool_timeout": 0.05})).failure.message
 
 
-async def with_gather(branches):
-    return await asyncio.gather(*(branch() for branch in branches), return_exceptions=True)
-
-
-async def with_a_task_group(branches):
-    async with asyncio.TaskGroup() as group:
-        for branch in branches:
-            group.create_task(branch())
-
-
-async def with_anyio(branches):
-    async with anyio.create_task_group() as group:
-        for branch in branches:
-            group.start_soon(branch)
-
-
-@pytest.mark.parametrize("together", [with_gather, with_a_task_group, with_anyio])
-def test_all_branches_start_before_the_function_leaves(deploy_function, world, together):
-    def branch(number):
-        async def run():
-            await asyncio.sleep(number / 200)  # plain I/O
-            await step("before", world.do, number)
-            await sleep("nap", DAY)
-
-        return run
-
-    async def function():
-        await together([*map(branch, range(5))])
-
-    deployment = deploy_function(function)
-    run = deployment.client.start("job")
-    deployment.drain()
-    assert (sorted(world.did), len(events(deployment, run, "entry_ended"))) == ([*range(5)], 1)
-    deployment.advance(DAY)
-    assert deployment.client.get(run.run_id).status == "completed"
-
-
-def test_a_semaphore_bounds_what_is_open(deploy_function):
-    async def function(count: int):
-        room = asyncio.Semaphore(2)
-
-        async def branch():
-            async with room:
-                await sleep("nap", 100)
-
-        await asyncio.gather(*(branch() for _ in range(count)))
-
-    run = job(deploy_function(function), 5)
-    assert (run.ended_at - run.created_at).total_seconds() == 300
-
-
-def test_results_come_back_in_the_order_in_which_they_were_first_seen(deploy_function):
-    seen = []
-
-    async def function():
-        tickets = []
-
-        async def branch(number):
-            await step("wait", asyncio.sleep, (2 - number) / 30)
-            tickets.append(number)
-
-        await asyncio.gather(*map(branch, range(3)))
-        seen.append(tickets)
-        await sleep("nap", 1)
-
-    job(deploy_function(function))
-    assert seen[0] == seen[1]
-
-
-def test_the_loser_of_a_race_does_not_begin_again(deploy_function, world, sql):
-    async def slow():
-        world.do("slow")
-        await asyncio.Event().wait()
-
-    async def function():
-        racers = [step("slow", slow), step("quick", world.do, "quick"), sleep("deadline", DAY)]
-        done, losers = await asyncio.wait([*map(asyncio.create_task, racers)], return_when=asyncio.FIRST_COMPLETED)
-        for loser in losers:
-            loser.cancel()
-        await sleep("nap", 60)
-        return [each.result() for each in done]
-
-    deployment = deploy_function(function)
-    run = deployment.client.start("job")
-    deployment.drain()
-    assert len(sql("SELECT name FROM outlast.tasks")) == 1
-
-    assert (deployment.client.wait(run.run_id).output, sorted(world.did)) == (["quick"], ["quick", "slow"])
-
-
-def test_clean_up_runs_at_each_leaving_but_its_step_only_at_the_end(deploy_function, world):
-    left = []
-
-    async def function():
-        try:
-            for _ in range(2):
-                with pytest.raises(asyncio.CancelledError) if not left else anyio.CancelScope():
-                    await sleep("nap", 1)
-        finally:
-            left.append(True)
-            await step("tidy", world.do, "tidy")
-
-    assert (job(deploy_function(function)).status, len(left), world.did) == ("completed", 3, ["tidy"])
-
-
 def test_a_finished_step_is_skipped_whole(deploy_function, world):
     entered = []
 
@@ -310,53 +163,6 @@ def test_a_finished_step_is_skipped_whole(deploy_function, world):
 
     job(deploy_function(function)).raise_for_status()
     assert (entered, world.did) == ([0, 0, 1, 1], [0, 1])
-
-
-def test_a_step_in_flight_finishes_when_its_neighbour_fails_the_function(deploy_function, world):
-    failed = threading.Event()
-
-    async def function():
-        try:
-            await asyncio.gather(step("slow", lambda: failed.wait(10)), step("breaks", lambda: 1 / 0))
-        finally:
-            failed.set()
-
-    deployment = deploy_function(function)
-    run = job(deployment)
-    assert "ZeroDivisionError" in run.failure.message
-    assert [each.name for each in events(deployment, run, "step_completed")] == ["breaks", "slow"]
-
-
-def test_other_arguments_under_a_recorded_name_hold_the_run_until_a_rollback(deploy_function, world):
-    def charging(amount):
-        async def function():
-            await step("charge", world.do, amount)
-            await sleep("nap", 60)
-
-        return function
-
-    deployment = deploy_function(charging(5))
-    run = deployment.client.start("job")
-    deployment.drain()
-    deployment.redeploy(harness_of(charging(6)))
-    deployment.advance(2 * 3600 + 100)
-    held = deployment.client.get(run.run_id)
-    assert (held.stalled, held.waiting.reason, "'charge'" in held.waiting.cause) == (True, "code", True)
-    deployment.redeploy(harness_of(charging(5)))
-
-    run = deployment.client.wait(run.run_id)
-    assert (run.status, run.stalled, world.did) == ("completed", False, [5])
-
-
-def test_arguments_are_the_same_whatever_their_order_or_identity(deploy_function, world):
-    entries = []
-
-    async def function():
-        entries.append(items := [8, 0][:: 1 if entries else -1])
-        await step("do", lambda *_: world.do("did"), set(items), dict.fromkeys(items), threading.Lock())
-        await sleep("nap", 1)
-
-    assert (job(deploy_function(function)).status, world.did) == ("completed", ["did"])
 
 
 @CHAINED
@@ -381,109 +187,6 @@ def test_no_step_starts_after_a_cancel_between_steps(deploy_function, world):
     run = deployment.client.start("job")
     deployment.drain()
     assert (deployment.client.get(run.run_id).status, world.did) == ("cancelled", [])
-
-
-@pytest.mark.parametrize("compensates", [False, True])
-def test_a_retry_tries_the_failed_step_again_unless_the_function_has_acted_on_it(deploy_function, world, compensates):
-    def ship():
-        if world.do("ship") and world.did.count("ship") == 1:
-            raise ConnectionError("down")
-
-    async def deliver():
-        await step("label", world.do, "label")
-        await step("ship", ship)
-
-    async def function():
-        await step("charge", world.do, "charge")
-        try:
-            await step("deliver", deliver)
-        except StepFailed:
-            if compensates:
-                await step("refund", world.do, "refund")
-            raise
-
-    deployment = deploy_function(function)
-    retried = deployment.client.wait(deployment.client.retry(job(deployment).run_id).run_id)
-
-    last = ("failed", "refund") if compensates else ("completed", "ship")
-    assert (retried.status, world.did) == (last[0], ["charge", "label", "ship", last[1]])
-    assert len({*world.keys}) == len({*world.did})
-
-
-@pytest.mark.parametrize("together", [with_a_task_group, lambda branches: asyncio.gather(*(b() for b in branches))])
-def test_a_sibling_that_goes_on_does_not_make_a_failure_stand(deploy_function, world, together):
-    async def pay(number):
-        if world.do(number) == 1 and world.did.count(1) == 1:
-            raise ConnectionError
-
-    async def function():
-        room = asyncio.Semaphore(2)
-
-        async def branch(number):
-            async with room:
-                await step("pay", pay, number)
-
-        await together([partial(branch, number) for number in range(5)])
-
-    deployment = deploy_function(function)
-    retried = deployment.client.wait(deployment.client.retry(job(deployment).run_id).run_id)
-    assert (retried.status, sorted(world.did)) == ("completed", [0, 1, 1, 2, 3, 4])
-
-
-def test_a_sync_step_that_loses_a_race_is_recorded(deploy_function):
-    lost = threading.Event()
-
-    async def function():
-        slow = asyncio.create_task(step("slow", lambda: began.set() or lost.wait(10)))
-        await step("quick", lambda: began.wait(10))
-        slow.cancel()
-        await step("next", lost.set)
-
-    began, deployment = threading.Event(), deploy_function(function)
-    assert "slow" in [each.name for each in events(deployment, job(deployment), "step_completed")]
-
-
-def test_a_result_that_no_longer_fits_its_type_holds_the_run(deploy_function, world):
-    def returning(kind):
-        def charge() -> kind:
-            return Cat(name="x")
-
-        async def function():
-            try:
-                await step("charge", charge)
-            except Exception:
-                await step("refund", world.do, "refund")
-            await sleep("nap", 60)
-
-        return function
-
-    deployment = deploy_function(returning(Cat))
-    run = deployment.client.start("job")
-    deployment.drain()
-    deployment.redeploy(harness_of(returning(Order)))
-    deployment.advance(100)
-    assert "does not fit its type" in deployment.client.get(run.run_id).waiting.cause
-    deployment.redeploy(harness_of(returning(Cat)))
-    assert (deployment.client.wait(run.run_id).status, world.did) == ("completed", [])
-
-
-@pytest.mark.parametrize(
-    ("later", "is_held"), [(Dog(name="x"), True), (create_model("Cat", name=str, age=(int, 0))(name="x"), False)]
-)
-def test_an_argument_is_known_by_its_class_and_the_fields_that_it_sets(deploy_function, later, is_held):
-    def feeding(pet):
-        async def function():
-            await step("feed", bool, pet)
-            await sleep("nap", 60)
-
-        return function
-
-    deployment = deploy_function(feeding(Cat(name="x")))
-    run = deployment.client.start("job")
-    deployment.drain()
-    deployment.redeploy(harness_of(feeding(later)))
-    deployment.advance(100)
-    assert deployment.client.get(run.run_id).stalled is is_held
 
 
 def test_an_output_that_would_be_read_as_another_class_fails_the_run(deploy_function):

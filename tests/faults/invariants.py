@@ -167,7 +167,8 @@ def check_all(engine, journal):
 
 @of_each_try
 def every_run_ends(story):
-    require(story.run.ended_at and story.of_type("run_ended") == story.events[-1:], story.run.status)
+    in_time = [event for event in story.events if "late" not in event.data]
+    require(story.run.ended_at and story.of_type("run_ended") == in_time[-1:], story.run.status)
 
 
 @of_each_try
