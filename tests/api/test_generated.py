@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from typing import Any
 from urllib.parse import quote
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
+from outlast import wait_for
 from outlast.engine import waits
 from tests.agents.bot import AGENT, SCOPE
 from tests.api.conftest import http_of
@@ -25,7 +27,13 @@ def test_generated_requests_never_get_a_5xx(whole_deployment, sql, monkeypatch):
     monkeypatch.setattr("outlast.api.paging.MAX_WAIT_SECONDS", 0)
     schema = schemathesis.openapi.from_dict(http.get("/v1/openapi.json").json())
     operations = [result.ok() for result in schema.get_all_operations()]
-    statuses = defaultdict(set)
+    statuses, urls = defaultdict(set), []
+
+    @deployment._harness.workflow
+    async def callback(text):
+        await wait_for("answer", Any, timeout=60, notify=urls.append)
+
+    deployment.redeploy(deployment._harness)
 
     def real_values():
         [approval] = run(deployment, tenant="acme").approvals
@@ -53,6 +61,15 @@ def test_generated_requests_never_get_a_5xx(whole_deployment, sql, monkeypatch):
             **tokens,
         }
 
+    def own_values(path):
+        if path.endswith("/retry"):
+            return {"run_id": run(deployment, tenant="acme", budget_tokens=0).run_id}
+        if path.endswith("/result"):
+            waiting = run(deployment, kind="callback")
+            [signal] = (each.signal for each in waiting.deferred)
+            return {"run_id": waiting.run_id, "signal": signal, "token": urls[-1].partition("=")[2]}
+        return {"id": deployment.client.retry_all(kind="none").id} if path.startswith("/v1/retries/") else {}
+
     def send(case, real):
         ids = {name: real.get(name) or quote(str(id), safe="%") for name, id in (case.path_parameters or {}).items()}
         query, body = dict(case.query or {}), case.body
@@ -70,7 +87,7 @@ def test_generated_requests_never_get_a_5xx(whole_deployment, sql, monkeypatch):
         return http.request(case.method, case.path.format(**ids), params=query, content=body, headers=headers)
 
     for operation in operations:
-        real = real_values()
+        real = real_values() | own_values(operation.path)
 
         @settings(
             max_examples=EXAMPLES,

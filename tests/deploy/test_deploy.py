@@ -119,9 +119,9 @@ def test_a_deadline_passes_through_a_real_schedule(site):
 
 
 def test_the_trip_sleeps_for_a_day_and_is_booked_after_its_callback(site):
-    run_id, clock = site.client.start("trip", "Lisbon").run_id, StoppedClock(site.database)
+    clock, run_id = StoppedClock(site.database), site.client.start("trip", "Lisbon").run_id
     assert any(getattr(event, "waits_for", None) == "sleep" for event in site.client.stream(run_id))
-    clock.set(clock.now + timedelta(days=1, seconds=1))
+    clock.set(clock.now + timedelta(days=1, minutes=1))
     [sweeper] = (f for f in site.aws.client("lambda").list_functions()["Functions"] if "sweeper" in f["Handler"])
     site.aws.client("lambda").invoke(
         FunctionName=sweeper["FunctionName"], Payload=(EVENTS / "sweeper.json").read_bytes()

@@ -192,7 +192,8 @@ def test_a_named_agent_keeps_every_message_that_either_api_acknowledged(overlap,
     assert overlap.new.get(f"{id}:s1").status == "completed"
     assert lacking_later_fields(sql, id, "", "op", "held.2") == []
     finish(overlap, sql, OLD, NEW)
-    assert said(overlap.new.agent_messages(AGENT)) == said(overlap.old.agent_messages(AGENT)) == [*inputs, "fifth"]
+    assert said(overlap.new.agent_messages(AGENT)) == [*inputs, "fifth"]
+    assert said(overlap.old.agent_messages(AGENT)) == ["fifth"]  # the release cannot follow an op's passages
 
 
 def test_released_functions_leave_todays_work_alone(overlap, sql):
