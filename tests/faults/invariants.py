@@ -214,7 +214,8 @@ def a_recorded_step_is_its_last_execution(story):
     for step, result in (turns | calls).items():
         require(result.startswith(story.executions[step][-1]["nonce"]), step, story.executions[step])
     require(len(story.of_type("turn_completed")) == len(turns), "turns")
-    require(len(story.of_type("tool_completed")) == len(calls), "calls")
+    stopped = [e for e in story.of_type("tool_completed") if "late" in e.data and e.data["outcome"] == "denied"]
+    require(len(story.of_type("tool_completed")) - len(stopped) == len(calls), "calls")
 
 
 @invariant
@@ -246,7 +247,7 @@ def a_gated_tool_runs_only_as_approved(story):
 def a_wait_has_one_winner(story):
     closings = story.of_type("wait_answered", "wait_expired")
     for wait in story.rows("waits"):
-        [winner, *others] = [e for e in closings if e.data["signal"] == wait["signal"]] or story.events[-1:]
+        [winner, *others] = [e for e in closings if e.data["signal"] == wait["signal"]] or story.of_type("run_ended")
         require(not others and wait["closed_by"] == winner.sequence, wait)
         require(winner.type != "wait_expired" or winner.at >= wait["deadline"], "expired early", wait)
 

@@ -98,10 +98,9 @@ def check_jobs(engine, journal, late):
         require(len(asked) == len({*asked} & ledger), "requests", asked, ledger)
         if run.purpose in ("sample", "refine") and run.status == "completed":
             counts += the_report_totals_the_ledger(engine, run, late)
-        require(
-            run.purpose not in ("sample", "refine") or run.status == "completed" or record.of_type("task_abandoned"),
-            run,
-        )
+        elif run.purpose in ("sample", "refine"):  # a key that the provider refuses fails a refine run
+            failure = history.result_of(engine, run)
+            require(record.of_type("task_abandoned") or (run.purpose == "refine" and "401" in str(failure)), failure)
     auto = engine.database.all(b"SELECT * FROM outlast.overlays WHERE starts_with(author, 'auto:')")
     require(len(auto) <= 1, "the daily cap was passed", auto)
     return +counts
