@@ -56,7 +56,8 @@ $(BIN)/uv:
 .venv/.aws: Makefile | .venv/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/aws
 	$(BIN)/uv pip install --quiet --python .venv/aws --compile-bytecode ministack==1.5.33 awslambdaric==4.2.3
-	PATH="$(CURDIR)/$(BIN):$$PATH" npm install --silent --no-save --no-audit --no-fund --prefix .venv/aws aws-cdk@2.1149.0
+	PATH="$(CURDIR)/$(BIN):$$PATH" npm install --silent --no-save --no-audit --no-fund --prefix .venv/aws aws-cdk@2.1149.0 \
+		@ag-ui/client@1.0.5 ai@7.1.5
 	touch $@
 
 include localstack.mk soak.mk

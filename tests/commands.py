@@ -4,13 +4,13 @@ import json
 
 from typer.testing import CliRunner
 
+from outlast import Client
 from outlast.cli import app
-from outlast.client.connection import Connection
 
 
 def commands(deployment, monkeypatch):
     """A function that runs one, and returns what it printed. With --json, that is parsed."""
-    monkeypatch.setitem(Connection.__init__.__kwdefaults__, "transport", deployment.transport)
+    monkeypatch.setitem(Client.__init__.__kwdefaults__, "transport", deployment.transport)
 
     def cli(*arguments, input=None, exits=0, stream="stdout"):
         done = CliRunner().invoke(

@@ -13,10 +13,10 @@ SELECT n, 'run_' || n AS run, 'agent_' || n AS agent, 'memory_' || n AS memory, 
 FROM generate_series(1, 10000) AS n, LATERAL (SELECT n BETWEEN 5000 AND 5004 AS rare) AS r;
 
 INSERT INTO runs (id, workflow, kind, purpose, tenant, thread_id, thread_position, version, request_key, source,
-                  status, ended_at, failure, stop)
+                  status, created_at, ended_at, failure, stop)
 SELECT run, 'loop', word, CASE WHEN n IN (5002, 5003) THEN 'refine' ELSE 'agent' END, CASE WHEN n % 10 <> 9 THEN word END,
        CASE WHEN n <= 1000 THEN 'long' ELSE run END, 2 * n, 2, hash, CASE WHEN n % 2 = 1 THEN 'run_' || n - 1 END,
-       status, CASE WHEN status <> 'running' THEN past END, CASE WHEN status = 'failed' THEN word END, word
+       status, past, CASE WHEN status <> 'running' THEN past END, CASE WHEN status = 'failed' THEN word END, word
 FROM seed, LATERAL (
     SELECT CASE WHEN n % 100 = 0 THEN 'running' WHEN n % 5 = 1 THEN 'failed' ELSE 'completed' END AS status
 ) AS s;
@@ -27,7 +27,7 @@ SELECT op, 'loop', 'old', 'agent', 'old', 'agent_4000', 2, 'agent_4000', n > 998
 FROM seed WHERE op IS NOT NULL;
 
 INSERT INTO events SELECT past, 1, 2, run, 'run_started', '{}'::json FROM seed
-UNION ALL SELECT past, n, 2, 'agent_4000', 'message_received', '{}' FROM seed WHERE op IS NOT NULL;
+UNION ALL SELECT past, n, 2, 'agent_4000', 'message_received', json_build_object('id', n) FROM seed WHERE op IS NOT NULL;
 INSERT INTO tasks (run_id, name, type, queue, version, input, attempt, max_attempts, due_at, sweep_at, holder, lease_until)
 SELECT run, 'task', 'turn', 'model', 2, '{"forecast": {"model": "common", "input": 1, "output": 1}}', 1, 5,
        CASE WHEN rare THEN past ELSE future END, CASE WHEN rare THEN past ELSE future END,
@@ -36,6 +36,7 @@ INSERT INTO previews SELECT run, 'task', '{0, 0, 0}', past, '' FROM seed;
 INSERT INTO waits SELECT run, 'task', word, word, 1, future, CASE WHEN n % 5 <> 0 THEN 1 END FROM seed;
 INSERT INTO evidence SELECT run || ':draw', 'run_' || (n | 1) FROM seed WHERE n % 2 = 0
 UNION ALL SELECT run || ':score', 'run_' || (n | 1) FROM seed WHERE n % 2 = 0;
+INSERT INTO tags SELECT id, 'a:' || kind, number, tenant FROM runs WHERE workflow = 'loop';
 INSERT INTO cache_hits SELECT run, run FROM seed;
 INSERT INTO data_keys SELECT run, '', 'common' FROM seed;
 

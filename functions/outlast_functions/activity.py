@@ -10,6 +10,7 @@ from aws_lambda_powertools.utilities.batch.types import PartialItemFailureRespon
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from outlast.activities import AgentActivities
+from outlast.aws.events import EventBridgeBus
 from outlast.engine.worker import Worker
 from outlast.harness import manifest_of
 from outlast.loading import load_harness
@@ -63,8 +64,9 @@ def _describe(context: LambdaContext) -> dict[str, Any]:
 def worker() -> Worker:
     settings, engine = runtime.settings(), runtime.engine()
     url, secret = settings.webhook_url, settings.webhook_secret
-    webhook = Webhook(url, secret, settings.api_url) if url and secret else None
-    activities = AgentActivities(engine, load_harness(settings.app), webhook, settings.api_url)
+    webhook = Webhook(url, secret, settings.audience.webhook_events) if url and secret else None
+    bus = EventBridgeBus(runtime.clients(), settings.event_bus) if settings.event_bus else None
+    activities = AgentActivities(engine, load_harness(settings.app), webhook, settings.api_url, bus)
     export_spans_if_asked()
     gc.freeze()  # all that was imported is here to stay, and every full collection would walk it
     return Worker(engine, activities, lease_seconds=settings.lease_seconds, chain=settings.chain)

@@ -41,7 +41,7 @@ def count(name: str, value: int = 1) -> None:
 def observe(run: Run, events: Sequence[StoredEvent]) -> None:
     for event in events:
         name = METRIC_OF_STATUS[run.status] if event.type == "run_ended" else METRIC_OF_EVENT.get(event.type)
-        if name and run.workflow == LOOP:
+        if name and (run.workflow == LOOP or event.type == "delivery_failed"):
             count(name)
         if event.data.get("waiting_for") == OUTAGE:
             count(OUTAGE_WAITS)

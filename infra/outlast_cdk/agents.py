@@ -1,18 +1,25 @@
 """The construct that users deploy."""
 
+import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import aws_cdk as cdk
 from aws_cdk import aws_apigatewayv2 as http
 from aws_cdk import aws_ec2 as ec2
+from aws_cdk import aws_events as events
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_kms as kms
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_secretsmanager as secretsmanager
 from aws_cdk import aws_sns as sns
+from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
+from outlast.loop.audience import Audience, EventType
+from outlast.loop.names import KIND_PATTERN, PLAIN
+from outlast_cdk import intake
 from outlast_cdk.bedrock import grant_bedrock
 from outlast_cdk.bundle import Bundle
 from outlast_cdk.database import Aurora, default_vpc
@@ -44,6 +51,8 @@ class DurableAgents(Construct):
         chain: bool = False,
         webhook_url: str | None = None,
         webhook_secret: secretsmanager.ISecret | None = None,
+        webhook_events: Sequence[EventType] | None = None,
+        event_bus: events.IEventBus | None = None,
         authorizer: http.IHttpRouteAuthorizer | None = None,
         requests_per_second: int = 50,
         public_url: str | None = None,
@@ -72,6 +81,11 @@ class DurableAgents(Construct):
         self.key, self.bucket = storage.key, storage.bucket
         service = f"{cdk.Stack.of(self).stack_name}-{id}"
         shared = {**queues.environment, **storage.environment, "OUTLAST_SERVICE": service}
+        if webhook_events is not None:  # any function may commit an event, and so must know who is to be told
+            types = Audience.of(webhook_events, None, has_webhook=bool(webhook_url)).webhook_events
+            shared["OUTLAST_WEBHOOK_EVENTS"] = json.dumps(sorted(types))
+        if event_bus:
+            shared["OUTLAST_EVENT_BUS"] = event_bus.event_bus_arn
 
         self.vpc = vpc or (None if database_secret else default_vpc(self))
         self.security_group = ec2.SecurityGroup(self, "Functions", vpc=self.vpc) if self.vpc else None
@@ -118,13 +132,14 @@ class DurableAgents(Construct):
         serving = {"api": api, "workflow": workflow, "activity": activity, "sweeper": sweeper}
         self.activity_function = activity.function
 
-        for function in (*serving.values(), migrate):
+        self._queues, self._storage, self._platform, self._database_secret = queues, storage, platform, database_secret
+        self._grant_starting(api)
+        for function in (workflow, activity, sweeper, migrate):
             grant_secret(function, database_secret)
-        for function in (api, activity):
-            storage.grant_use(function)
+        storage.grant_use(activity)
         storage.grant_upkeep(sweeper)
-        queues.grant_sending(api, "workflow")
-        queues.grant_scheduling(api)  # an agent's first message sets its heartbeat
+        if event_bus:
+            activity.allow(["events:PutEvents"], event_bus.event_bus_arn)
         for function in (workflow, activity, sweeper):
             queues.grant_waking(function)
         grant_bedrock(activity, bedrock_models)
@@ -132,13 +147,15 @@ class DurableAgents(Construct):
         consume(queues, workflow, activity, max_connections or 100, concurrency)
         sweep_each_minute(self, queues, sweeper)
         self.operator_key = generated_secret(self, "OperatorKey", "The first operator key: OUTLAST_API_KEY")
-        order_deploy_steps(self, self.operator_key, migrate, activity, list(serving.values()), database=aurora)
+        self._schema, self._manifest = order_deploy_steps(
+            self, self.operator_key, migrate, activity, list(serving.values()), database=aurora
+        )
 
         functions = {name: function.function for name, function in serving.items()}
-        monitoring = Monitoring(
+        self._monitoring = Monitoring(
             self, "Monitoring", service=service, queues=queues, functions=functions, api=self.api, topic=alarm_topic
         )
-        self.alarms = monitoring.alarms
+        self.alarms = self._monitoring.alarms
         cdk.CfnOutput(self, "Url", value=self.url, description="OUTLAST_URL")
 
     @property
@@ -150,6 +167,30 @@ class DurableAgents(Construct):
         """Let a caller through an IAM authorizer."""
         for route in self._routes:
             route.grant_invoke(caller)
+
+    def start_from(self, source: sqs.IQueue | events.Rule, /, *, kind: str, tenant: str | None = None) -> sqs.IQueue:
+        """Start a run for each message of a queue, or each event that a rule matches. Returns the dead-letter queue."""
+        for name, value, pattern in (("kind", kind, KIND_PATTERN), ("tenant", tenant, PLAIN)):
+            if value is not None and not re.fullmatch(pattern, value):
+                raise ValueError(f"{value!r} is not the name of a {name}.")
+
+        def make_function(scope: Construct, environment: Mapping[str, str]) -> Function:
+            function = Function(scope, "intake", self._platform, timeout=intake.TIMEOUT, environment=environment)
+            function.function.node.default_child.node.add_dependency(self._schema)  # type: ignore[union-attr]
+            self._grant_starting(function)
+            return function
+
+        name = "-".join(filter(None, (source.node.path.partition("/")[2].replace("/", "-"), kind, tenant)))
+        settings = {"name": name, "kind": kind, "tenant": tenant}
+        made = intake.Intake(self, f"From-{name}", source, settings, make_function, after=self._manifest)
+        self._monitoring.watch_source(name, made.queue, made.dead_letters)
+        return made.dead_letters
+
+    def _grant_starting(self, function: Function) -> None:
+        grant_secret(function, self._database_secret)
+        self._storage.grant_use(function)
+        self._queues.grant_sending(function, "workflow")
+        self._queues.grant_scheduling(function)  # for a later start, or a new agent's heartbeat
 
     def _give_secrets(
         self,

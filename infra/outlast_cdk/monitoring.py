@@ -8,6 +8,7 @@ from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_cloudwatch_actions as actions
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sns as sns
+from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
 from outlast.metric_names import (
@@ -65,6 +66,12 @@ class Monitoring(Construct):
         dashboard = cloudwatch.Dashboard(self, "Dashboard")
         dashboard.add_widgets(cloudwatch.AlarmStatusWidget(alarms=self.alarms, width=24))
         dashboard.add_widgets(*(cloudwatch.GraphWidget(title=title, left=left) for title, left in graphs.items()))
+
+    def watch_source(self, name: str, queue: sqs.IQueue, dead_letters: sqs.IQueue) -> None:
+        dead = dead_letters.metric_approximate_number_of_messages_visible(period=MINUTE)
+        self._alarm(f"{name}-DeadLetters", dead, 0, f"A message from {name} cannot start a run. It says why.")
+        age = queue.metric_approximate_age_of_oldest_message(period=MINUTE)
+        self._alarm(f"{name}-Age", age, 3600, f"A message from {name} has waited an hour to start its run.")
 
     def _metric(self, name: str, statistic: str = "Sum") -> cloudwatch.Metric:
         dimensions = {"service": self._service}

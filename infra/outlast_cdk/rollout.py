@@ -20,8 +20,8 @@ def order_deploy_steps(
     activity: Function,
     serving: Sequence[Function],
     database: Construct | None,
-) -> None:
-    """Migrate, then let the new code in, then check that it starts and publish its manifest."""
+) -> tuple[Construct, Construct]:
+    """Migrate, then let the new code in, then check that it starts and publish its manifest. Gives those two steps."""
     grant_secret(migrate, operator_key)
 
     def step(id: str, function: Function, **properties: object) -> cdk.CustomResource:
@@ -45,3 +45,4 @@ def order_deploy_steps(
     # Not in the migrate role's own policy, on which the schema step depends: that would be a cycle.
     invoke = iam.PolicyStatement(actions=["lambda:InvokeFunction"], resources=[activity.function.function_arn])
     manifest.node.add_dependency(iam.Policy(scope, "CheckActivity", roles=[migrate.role], statements=[invoke]))
+    return schema, manifest

@@ -21,13 +21,15 @@ if TYPE_CHECKING:
     from outlast.harness import Harness
     from outlast.local.in_process import temporary_deployment
     from outlast.loop.context import RetryLater, RunInfo, current_call
-    from outlast.loop.policy import Deny, Rules, ToolCall
+    from outlast.loop.policy import Ask, Deny, Rules, ToolCall
     from outlast.preset import Preset
+    from outlast.remote import RemoteAgent
     from outlast.wire import Approval, Event, Run, RunNotCompleted
 
 _HOMES = {
     "ApiError": "client.connection",
     "Approval": "wire",
+    "Ask": "loop.policy",
     "AsyncClient": "client.asynchronous",
     "Attempt": "features.sampling.scorers",
     "Carried": "features.deps",
@@ -40,6 +42,7 @@ _HOMES = {
     "Event": "wire",
     "Harness": "harness",
     "Preset": "preset",
+    "RemoteAgent": "remote",
     "Repair": "bridge.healing",
     "SelfHealing": "bridge.healing",
     "RetryLater": "loop.context",
@@ -59,6 +62,7 @@ _HOMES = {
 __all__ = [
     "ApiError",
     "Approval",
+    "Ask",
     "AsyncClient",
     "Attempt",
     "Carried",
@@ -71,6 +75,7 @@ __all__ = [
     "JsonSchema",
     "Judge",
     "Preset",
+    "RemoteAgent",
     "Repair",
     "RetryLater",
     "Rules",

@@ -9,6 +9,7 @@ from outlast.bridge.errors import retry_after
 from outlast.bridge.warm import WarmMessages
 from outlast.engine.codec import CorruptHistory
 from outlast.engine.core import Engine
+from outlast.engine.ports import Bus
 from outlast.engine.worker import Claim, Outcome
 from outlast.harness import Harness, definition_of
 from outlast.logs import log_error
@@ -27,12 +28,19 @@ from outlast.loop.worker import WorkerContext
 
 
 class AgentActivities:
-    def __init__(self, engine: Engine, harness: Harness, webhook: notify.Webhook | None, api_url: str = "") -> None:
-        self._worker = WorkerContext(engine, harness, webhook, Runner(), Transcripts(engine), api_url)
+    def __init__(
+        self,
+        engine: Engine,
+        harness: Harness,
+        webhook: notify.Webhook | None,
+        api_url: str = "",
+        bus: Bus | None = None,
+    ) -> None:
+        self._worker = WorkerContext(engine, harness, webhook, bus, Runner(), Transcripts(engine), api_url)
         self._warm: WeakKeyDictionary[Transcript, WarmMessages] = WeakKeyDictionary()
         self._hooks: Sequence[type[StepHooks]] = load_all("step")
         self._others: Mapping[str, Callable[[WorkerContext, Claim], list[Outcome]]] = {
-            "notify": lambda worker, claim: notify.notify(engine, webhook, claim),
+            "notify": notify.notify,
             **load_named("activities"),
         }
 

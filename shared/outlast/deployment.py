@@ -1,5 +1,6 @@
 """Put the parts together."""
 
+from dataclasses import replace
 from functools import reduce
 
 from outlast.aws.clients import Clients
@@ -17,8 +18,9 @@ from outlast.engine.keyring import Keyring
 from outlast.engine.ports import Blobs, MasterKey, Queues, Schedules
 from outlast.engine.sealing import LocalMasterKey
 from outlast.engine.waking import Waker
-from outlast.engine.workflow import Workflow
+from outlast.engine.workflow import Event, Json, StartChild, Workflow
 from outlast.loop import flow
+from outlast.loop.audience import Audience
 from outlast.loop.feature import load_all
 from outlast.loop.state import LOOP, STATE, State
 from outlast.settings import Settings
@@ -32,11 +34,16 @@ def _is_suspended(state: State) -> bool:
     return bool(next(answer for answer in answers if answer is not None))
 
 
-_WORKFLOWS = [Workflow(LOOP, STATE, _DECIDE, _is_suspended, _REPORTED), *load_all("workflows")]
+_WORKFLOWS = [Workflow(LOOP, STATE, _DECIDE, _is_suspended, _REPORTED, is_announced=True), *load_all("workflows")]
 
 
-def assemble(database: Database, queues: Queues, schedules: Schedules, blobs: Blobs, master: MasterKey) -> Engine:
-    workflows = {workflow.name: workflow for workflow in _WORKFLOWS}
+def assemble(
+    database: Database, queues: Queues, schedules: Schedules, blobs: Blobs, master: MasterKey, audience: Audience
+) -> Engine:
+    def notices(parent: str | None, state: Json, event: Event) -> list[StartChild]:
+        return [child for find in load_all("notices") for child in find(audience, parent, state, event)]
+
+    workflows = {each.name: replace(each, notices=notices) if each.is_announced else each for each in _WORKFLOWS}
     return Engine(database, Codec(blobs, Keyring(database, master)), Waker(queues, schedules), workflows)
 
 
@@ -70,4 +77,5 @@ def connect(settings: Settings, clients: Clients | None = None) -> Engine:
             raise ValueError("Set OUTLAST_DATABASE_SECRET or OUTLAST_DATABASE_URL.")
         return settings.database_url
 
-    return assemble(Database(conninfo), SqsQueues(clients, settings.queue_urls), schedules, blobs, master)
+    queues = SqsQueues(clients, settings.queue_urls)
+    return assemble(Database(conninfo), queues, schedules, blobs, master, settings.audience)

@@ -9,6 +9,7 @@ METRIC_OF_EVENT = {
     "wait_opened": "WaitsOpened",
     "wait_expired": "WaitsExpired",
     "notification_failed": "WebhookFailures",
+    "delivery_failed": "DeliveryFailures",
 }
 METRIC_OF_STATUS = {status: f"Runs{status.title()}" for status in ("completed", "stopped", "failed", "cancelled")}
 OUTAGE_WAITS = "OutageWaits"

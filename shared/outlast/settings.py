@@ -9,6 +9,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, Json, model_validator
 
 from outlast.engine.workflow import Queue
+from outlast.loop.audience import Audience, EventType
 
 
 class Settings(BaseModel):
@@ -29,6 +30,8 @@ class Settings(BaseModel):
     emulator_url: str | None = None  # where Outlast's own AWS calls go instead of AWS
     scheduler_emulator_url: str | None = None  # if that emulator fires no schedules
     service: str | None = None  # names the deployment in metrics, which are off without it
+    webhook_events: Json[list[EventType]] | None = None
+    event_bus: str | None = None
 
     app: str = ""
     lease_seconds: Annotated[float, Field(gt=0, le=900)] = 30
@@ -36,6 +39,10 @@ class Settings(BaseModel):
     api_url: str = ""
     webhook_url: str | None = Field(None, repr=False)
     webhook_secret: str | None = Field(None, repr=False)
+
+    @property
+    def audience(self) -> Audience:
+        return Audience.of(self.webhook_events, self.event_bus)
 
     @model_validator(mode="after")
     def _webhook_can_be_signed(self) -> Self:

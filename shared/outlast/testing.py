@@ -38,7 +38,7 @@ def outlast_database(outlast_postgres: str) -> Iterator[str]:
 
 @pytest.fixture
 def outlast_deploy(outlast_database: str) -> Iterator[Callable[..., "Deployment"]]:
-    """Call it once with a harness, and optionally `chain`, `webhook_url` and `webhook_secret`."""
+    """Call it once with a harness, and optionally `chain`, `webhook_url`, `_secret` and `_events`, and `event_bus`."""
     from outlast.local.in_process import Deployment
 
     with ExitStack() as stack:

@@ -147,7 +147,7 @@ def check_all(engine, journal):
     for entry in journal:
         journals[entry["tag"]].append(entry)
     threads = defaultdict(list)
-    for run in reversed(runs.newest(engine, "loop", 100 * len(journals) + 1, kind="planned")):
+    for run in reversed(runs.newest(engine, "loop", 100 * len(journals) + 1, runs.Filters(kind="planned"))):
         threads[run.thread_id].append(Try(engine, run))
     started = sorted(entry["run_id"] for entry in journal if entry["what"] == "started")
     require(sorted(tries[0].run.id for tries in threads.values()) == started, "each start makes exactly one run")

@@ -81,7 +81,7 @@ def refine_runs_that_race(world, tag):
 
 
 def check_jobs(engine, journal, late):
-    counts, found = Counter(), runs.newest(engine, "loop", 200, kind="tuned")
+    counts, found = Counter(), runs.newest(engine, "loop", 200, runs.Filters(kind="tuned"))
     entries = [entry for entry in journal if entry["tag"] == "jobs"]
     for run in found:
         record = Record(engine, run)

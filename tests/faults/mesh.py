@@ -66,7 +66,7 @@ def two_agents_that_ask_each_other(world, tag):
 
 def check_trees(engine):
     counts = Counter()
-    found = {run.id: run for kind in _PEERS for run in runs.newest(engine, "loop", 1000, kind=kind)}
+    found = {run.id: run for kind in _PEERS for run in runs.newest(engine, "loop", 1000, runs.Filters(kind=kind))}
     for run in found.values():
         record, children = Record(engine, run), [each for each in found.values() if each.parent == run.id]
         require(run.ended_at and (not run.parent or runs.find(engine, run.parent)), "a run was left behind", run.id)
@@ -76,7 +76,7 @@ def check_trees(engine):
         counts["child cancelled"] += bool(run.parent) and run.status == "cancelled"
         if run.status == "completed":
             counts += each_result_applies_once(record, children, found)
-    for agent in runs.newest(engine, "agent", 100, kind="pal"):
+    for agent in runs.newest(engine, "agent", 100, runs.Filters(kind="pal")):
         received = [event.data["id"] for event in Record(engine, agent).of_type("message_received")]
         ran = first_runs(op for op in found.values() if op.parent == agent.id)
         require(sorted({*received}) == sorted(ran) and not agent.state.get("op"), "a peer's messages", received, ran)

@@ -94,7 +94,7 @@ def a_named_agent(world, tag):
 
 def check_agents(engine, journal):
     counts = Counter()
-    for run in runs.newest(engine, "agent", 100, kind="named"):
+    for run in runs.newest(engine, "agent", 100, runs.Filters(kind="named")):
         life = Life(engine, run, journal)
         for check in CHECKS:
             check(life)
@@ -119,7 +119,7 @@ class Life(Record):
         super().__init__(engine, run)
         self.agent = directory.get(engine, run.id)
         self.journal = [entry for entry in journal if entry["tag"] == self.agent.address]
-        self.ops = runs.newest(engine, "loop", 1000, thread_id=run.id)[::-1]
+        self.ops = runs.newest(engine, "loop", 1000, runs.Filters(thread_id=run.id))[::-1]
         self.steers = [carried_steers(Record(engine, op)) for op in self.ops]
         holder = f"{run.id}:{self.agent.state.kept.get('transcript')}"
         self.conversation = (

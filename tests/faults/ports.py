@@ -10,6 +10,7 @@ import psycopg
 from outlast.deployment import assemble
 from outlast.engine.database import Database
 from outlast.engine.sealing import LocalMasterKey
+from outlast.loop.audience import Audience
 
 MASTER = LocalMasterKey(bytes(32))
 
@@ -128,7 +129,7 @@ class FaultyCloud:
         return MASTER.unwrap(owner, wrapped)
 
     def engine(self, database):
-        return assemble(database, self, self, self, self)
+        return assemble(database, self, self, self, self, Audience())
 
     def _may_fail(self, fault):
         if self.world.outages.is_down(fault.split()[0]) or self.world.strikes(fault):

@@ -73,7 +73,8 @@ def test_a_reader_misses_and_repeats_nothing_and_is_told_to_drop_a_lost_attempt(
 def test_text_waits_for_a_full_batch_or_the_first_event_after_a_while(monkeypatch):
     written, now = [], [0.0]
     monkeypatch.setattr(live, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
-    text = live.LiveText(written.append, turn=0, attempt=1)
+    text = live.Live(written.append, turn=0, attempt=1)
+    text.start()
     for now[0], piece in [(0, "a"), (0.04, "b"), (0.06, ""), (0.07, "é" * 127), (0.07, "é"), (0.08, "c")]:
         text.add(piece)
 
@@ -146,7 +147,7 @@ def test_the_chat_example_streams_each_answer_on_one_thread(outlast_deploy, caps
 
 
 def test_the_async_client_has_every_method_of_the_sync_one():
-    assert {name for name in dir(Client) if name[0] != "_"} == {name for name in vars(AsyncClient) if name[0] != "_"}
+    assert {name for name in dir(Client) if name[0] != "_"} == {name for name in dir(AsyncClient) if name[0] != "_"}
 
 
 def test_a_result_is_typed_or_raises_with_the_run(deploy):

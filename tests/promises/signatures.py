@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache
@@ -23,7 +23,7 @@ def signature(name, function):
     hints = {}
     with suppress(NameError):  # some are imported only for the type checker
         hints = get_type_hints(function.__init__ if inspect.isclass(function) else function)
-    is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+    is_async = inspect.iscoroutinefunction(function) or get_origin(hints.get("return")) is AsyncIterator
     facts = {name: {"call": "async" if is_async else "sync"}}
     factories = getattr(function, "__dataclass_fields__", {})
     parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
@@ -73,7 +73,7 @@ def members(name, thing):
 
 
 def _received(name, hint):
-    origin = get_origin(hint) or hint
+    origin = Iterator if get_origin(hint) is AsyncIterator else get_origin(hint) or hint  # `call` tells them apart
     if origin in (Iterator, list):
         return {name: {"is": origin.__name__}} | _received(f"{name} []", get_args(hint)[0])
     if origin in (str, bytes, bool, int, dict):

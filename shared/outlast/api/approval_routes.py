@@ -52,4 +52,4 @@ def send_signal(run_id: str, signal: str, answer: Signal) -> Reply:
         require_role(request.key, "approver" if wait.type == APPROVAL else "operator")
     for hooks in api_hooks():
         hooks.answer(wait, answer)
-    return reply(decide(request.engine, wait, answer, by=request.key.id))
+    return reply(decide(wait, answer, request.key))

@@ -3,21 +3,26 @@
 import base64
 import re
 from codecs import BOM_UTF8
-from typing import Any, Literal, Self
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
 from pydantic_core import from_json
 
 from outlast.api.content import ClientToolsets, Input
+from outlast.api.paging import in_utc
 from outlast.api.problems import Problem
 from outlast.engine.workflow import Json
 from outlast.loop.limits import Count, Narrowing, SecondsOrZero, UsageBounds
-from outlast.loop.names import PLAIN, Label, Labels, Plain
+from outlast.loop.names import PLAIN, Label, Labels, Plain, Tags
 from outlast.wire import Role, RunState
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
 MAX_SIGNAL_BYTES = 256 * 1024
 MAX_DEPTH = 64
+
+Moment = Annotated[datetime, Field(strict=False), AfterValidator(in_utc)]
+Line = Annotated[str, Field(max_length=128, pattern=r"^[^\x00-\x1f]*$")]
 
 
 class Body(BaseModel):
@@ -54,6 +59,10 @@ class LoopStart(RunSettings):
     toolset_instructions: bool | None = None
     client_toolsets: ClientToolsets | None = None
     flow_labels: Labels | None = Field(None, description="Of whatever its input and history came from.")
+    tags: Tags | None = Field(None, description="To find it by. They are stored in the clear.")
+    start_at: Moment | None = Field(None, description="It waits until then, for up to a year.")
+    delay: timedelta | None = Field(None, strict=False, description="Or for this long: seconds, or an ISO duration.")
+    rewind: Plain | None = Field(None, description="A run of the thread: what was said from it on is taken back.")
 
     @property
     def joins_its_thread(self) -> bool:
@@ -65,6 +74,16 @@ class LoopStart(RunSettings):
             raise ValueError("send `state` or `history`, not both")
         if self.state and not re.fullmatch(PLAIN, self.state.thread_id):
             raise ValueError("`state.thread_id` is not a thread's id")
+        if self.rewind and (self.state or not self.thread_id):
+            raise ValueError("`rewind` needs a `thread_id`, and no `state`")
+        return self
+
+    @model_validator(mode="after")
+    def _has_one_start(self) -> Self:
+        if self.start_at and self.delay is not None:
+            raise ValueError("send `start_at` or `delay`, not both")
+        if self.delay and self.delay < timedelta(0):
+            raise ValueError("`delay` cannot be negative")
         return self
 
 
@@ -91,6 +110,7 @@ class Signal(Body):
     decision: Literal["approve", "edit", "reject"] | None = None
     arguments: Json | None = Field(None, description="With `edit` only: all of the call's arguments.")
     reason: str | None = Field(None, description="With `reject` only. The model reads it.")
+    on_behalf_of: Line | None = Field(None, description="With a `decision`: the person. History keeps it.")
     result: Any = None
     error: str | None = None
 
@@ -102,6 +122,8 @@ class Signal(Body):
             raise ValueError("`arguments` must come with `edit`, and with nothing else")
         if self.reason and self.decision != "reject":
             raise ValueError("`reason` comes only with `reject`")
+        if self.on_behalf_of and not self.decision:
+            raise ValueError("`on_behalf_of` comes only with a `decision`")
         return self
 
     @property
@@ -110,13 +132,14 @@ class Signal(Body):
 
     def stored(self) -> Json:
         if self.decision:
-            return self.model_dump(exclude_none=True, exclude=None if self.reason else {"reason"})
+            return self.model_dump(exclude_none=True, exclude={"on_behalf_of", *(() if self.reason else ["reason"])})
         return {self.name: getattr(self, self.name)}
 
 
 class CreateKey(Body):
     role: Role
-    name: str = Field("", max_length=128, pattern=r"^[^\x00-\x1f]*$")
+    name: Line = ""
+    groups: list[Plain] = Field([], max_length=64, description="It may decide the calls that are for these.")
     tenant: Plain | None = Field(None, description="Ignored when the key has a tenant.")
 
 

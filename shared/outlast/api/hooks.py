@@ -58,6 +58,10 @@ class ApiHooks(Hooks):
     def approval_type(self, run: Run) -> str | None:
         """Of the waits that this run lists as its `approvals`, if they are not tool calls."""
 
+    def senders(self, run: Run) -> Sequence[str]:
+        """The keys or runs that asked for a run whose first event names none."""
+        return ()
+
     def other_signal(self, run: Run, name: str, signal: Signal) -> Wait | Decided | None:
         """No wait has that signal: the one that it stands for, or what has become of the answer."""
 

@@ -13,7 +13,8 @@ from outlast.engine.runs import new_id
 def create_key(wanted: CreateKey) -> Reply:
     """Make a key"""
     secret, tenant = keys.generate_key(), request.tenant(wanted.tenant)
-    key = keys.put_key(request.engine.database, new_id("key"), secret, wanted.role, wanted.name, tenant, request.key.id)
+    id, by = new_id("key"), request.key.id
+    key = keys.put_key(request.engine.database, id, secret, wanted.role, wanted.name, tenant, by, wanted.groups)
     return reply(wire.NewKey(**key.model_dump(), key=secret), 201)
 
 

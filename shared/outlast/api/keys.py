@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections.abc import Sequence
 
 from outlast.engine import audit
 from outlast.engine.database import Database, Session, load_queries
@@ -15,10 +16,23 @@ def generate_key() -> str:
     return f"olk_{secrets.token_urlsafe(32)}"
 
 
-def put_key(database: Database, id: str, key: str, role: Role, name: str, tenant: str | None, by: str) -> Key:
+def put_key(
+    database: Database,
+    id: str,
+    key: str,
+    role: Role,
+    name: str,
+    tenant: str | None,
+    by: str,
+    groups: Sequence[str] = (),
+) -> Key:
+    row = {"id": id, "digest": _digest(key), "name": name, "role": role, "tenant": tenant, "groups": sorted({*groups})}
+
     def put(session: Session) -> Key:
-        if session.one(SQL["put_key"], id=id, digest=_digest(key), name=name, role=role, tenant=tenant):
-            audit.record(session, by, "key_created", tenant, key_id=id, role=role)
+        if session.one(SQL["put_key"], **row):
+            audit.record(
+                session, by, "key_created", tenant, key_id=id, role=role, **({"groups": groups} if groups else {})
+            )
         return Key(**session.all(SQL["get_key"], id=id, tenant=None)[0])
 
     return database.transaction(put)

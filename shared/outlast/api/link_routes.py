@@ -16,6 +16,7 @@ from outlast.api.resolver import app, request
 from outlast.engine import waits
 from outlast.engine.workflow import Json
 from outlast.loop.approvals import as_approval
+from outlast.loop.policy import unmet
 
 MESSAGES_BEFORE = 8  # that an approver is shown
 
@@ -34,7 +35,7 @@ def show_link(run_id: str, signal: str, token: Token = "") -> Reply:
     if wait.closed_as:
         return _notice(f"Nothing is left to do: {why_closed(request.engine, wait)}.")
     messages = request.services.transcripts.get(run_id)[1].so_far[-MESSAGES_BEFORE:]
-    action = f"./{signal}/form?token={token}"
+    action = None if unmet(question, {}) else f"./{signal}/form?token={token}"
     return _page(
         "link", 200, call=as_approval(wait, question), messages=messages, action=action, now=request.engine.now()
     )
@@ -44,7 +45,7 @@ def show_link(run_id: str, signal: str, token: Token = "") -> Reply:
 def decide_by_link(run_id: str, signal: str, decision: Signal, token: Token = "") -> Reply:
     """Approve, edit or reject a call"""
     wait, _ = open_link(run_id, signal, token)
-    return reply(decide(request.engine, wait, decision, by="link"))
+    return reply(decide(wait, decision, key=None))
 
 
 @app.endpoint("POST /v1/links/<run_id>/<signal>/form", "anyone", None, max_body=MAX_SIGNAL_BYTES)
@@ -53,7 +54,7 @@ def decide_by_form(run_id: str, signal: str, token: Token = "") -> Reply:
     form = dict(parse_qsl(request.body.decode(errors="replace")))
     try:
         wait, _ = open_link(run_id, signal, token)
-        decided = decide(request.engine, wait, _decision(form), by="link")
+        decided = decide(wait, _decision(form), key=None)
     except Problem as problem:
         advice = " Go back to correct it." if problem.status in (400, 422) else ""
         return _notice(problem.detail + advice, problem.status)

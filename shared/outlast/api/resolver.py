@@ -52,6 +52,7 @@ class _Request(threading.local):
     event: APIGatewayProxyEventV2
     key: Key
     body: bytes
+    traceparent: str | None = None
 
     def __init__(self) -> None:
         self.context: Json = {}
@@ -59,6 +60,10 @@ class _Request(threading.local):
     @property
     def engine(self) -> Engine:
         return self.services.engine
+
+    def act_as(self, services: Services, key: Key, traceparent: str | None = None) -> None:
+        """For a start that no HTTP request has asked for."""
+        self.services, self.key, self.traceparent = services, key, traceparent
 
     def tenant(self, named: str | None) -> str | None:
         return self.key.tenant or named
@@ -166,6 +171,7 @@ class Resolver(APIGatewayHttpResolver):
         # A body is JSON, whatever `curl -d` calls it.
         headers = {name: v for name, v in (event.get("headers") or {}).items() if name.lower() != "content-type"}
         request.services, request.event = services, _Event(event | {"headers": headers})
+        request.traceparent = request.event.headers.get("traceparent")
         return self.resolve(event, context)
 
 

@@ -1,6 +1,8 @@
 """Read, steer and cancel runs."""
 
+import re
 from typing import Annotated
+from urllib.parse import parse_qs
 
 from aws_lambda_powertools.event_handler.openapi.params import Query
 from pydantic_core import to_json
@@ -8,11 +10,12 @@ from pydantic_core import to_json
 from outlast import wire
 from outlast.api import views
 from outlast.api.bodies import MAX_BODY_BYTES, Steer
-from outlast.api.paging import Last, Limit, Name, Offset, Position, Wait, poll
+from outlast.api.paging import Last, Limit, Name, Offset, Position, Time, Wait, in_utc, poll
 from outlast.api.problems import Problem, Reply, reply
 from outlast.api.resolver import app, request
 from outlast.api.starting import caught_up
 from outlast.engine import runs
+from outlast.loop.names import TAG_NAME, TAG_VALUE
 from outlast.loop.state import LOOP, labels_in
 
 
@@ -23,23 +26,39 @@ def list_runs(
     tenant: Name = None,
     thread_id: Name = None,
     purpose: Name = None,
+    tag: Annotated[str | None, Query(description="`name:value`. Given again, a run must have each.")] = None,
+    since: Time = None,
+    until: Time = None,
+    stop: Name = None,
+    failure: Name = None,
     cursor: Offset = 0,
     limit: Limit = 50,
 ) -> Reply:
     """List runs, newest first"""
-    found = runs.newest(
-        request.engine,
-        LOOP,
-        limit + 1,
+    filters = runs.Filters(
         tenant=request.tenant(tenant),
         kind=kind,
         status=status,
         thread_id=thread_id,
         purpose=purpose,
+        tags=None if tag is None else _tags_asked_for(),
+        since=since and in_utc(since),
+        until=until and in_utc(until),
+        stop=stop,
+        failure=failure,
         before=cursor or None,
     )
-    page = [wire.RunSummary(**views.summary(run)) for run in found[:limit]]
+    found = runs.newest(request.engine, LOOP, limit + 1, filters)
+    page = [wire.RunSummary(**views.summary(views.begun(request.engine, run))) for run in found[:limit]]
     return reply(wire.RunPage(runs=page, next_cursor=str(found[limit - 1].number) if len(found) > limit else None))
+
+
+def _tags_asked_for() -> list[str]:
+    """API Gateway joins a repeated parameter with commas, which a value may hold too."""
+    tags = parse_qs(request.event.raw_query_string, keep_blank_values=True).get("tag", [""])
+    if not all(re.fullmatch(f"{TAG_NAME}:{TAG_VALUE}", tag) for tag in tags):
+        raise Problem(422, "invalid_request", "query.tag: it must be `name:value`, as a start's `tags` allow.")
+    return tags
 
 
 @app.endpoint("GET /v1/runs/<run_id>", "reader", wire.Run)

@@ -1,6 +1,7 @@
 """Start an agent run: afresh, next on a thread, or forked from another."""
 
 from dataclasses import replace
+from datetime import timedelta
 from functools import reduce
 from typing import Any
 
@@ -8,21 +9,32 @@ from pydantic import ValidationError, create_model
 from pydantic_core import to_json
 
 from outlast import wire
+from outlast.api import views
 from outlast.api.admission import kind_for
 from outlast.api.bodies import ForkRun, LoopStart, Steer
 from outlast.api.decisions import check_against
 from outlast.api.hooks import api_hooks
-from outlast.api.problems import Problem, Reply, invalid
+from outlast.api.problems import Problem, Reply, invalid, reply
 from outlast.api.resolver import app, request
-from outlast.api.starting import IdempotencyKey, caught_up, limits_from, narrowing_in, new_run, resolved, start_once
+from outlast.api.rewinding import rewound
+from outlast.api.starting import (
+    IdempotencyKey,
+    caught_up,
+    limits_from,
+    narrowing_in,
+    new_run,
+    resolved,
+    start_once,
+    started_once,
+)
 from outlast.engine import runs
 from outlast.engine.rows import Run
 from outlast.engine.runs import NewRun
 from outlast.loop.feature import facts_for, features, task_for
 from outlast.loop.hooks import Prepared, joined
-from outlast.loop.limits import Limits
+from outlast.loop.limits import YEAR_SECONDS, Limits
 from outlast.loop.manifest import Kind
-from outlast.loop.state import LOOP, labels_in
+from outlast.loop.state import LOOP, START, labels_in
 from outlast.loop.stored import FORK, LoopFacts, LoopTask, facts_in
 from outlast.loop.transcript import NoSuchTurn, before_turn
 
@@ -35,8 +47,12 @@ StartRun: Any = create_model("StartRun", __base__=(*(hooks.fields for hooks in a
 @app.endpoint("POST /v1/runs", "caller", wire.Run, status=201)
 def start_run(task: StartRun, idempotency_key: IdempotencyKey = None) -> Reply:
     """Start a run"""
+    return reply(views.whole(request.engine, start(task, idempotency_key)), 201)
+
+
+def start(task: LoopStart, idempotency_key: str | None) -> Run:
     tenant = request.tenant(task.tenant)
-    return start_once(lambda: _plan(task, tenant), tenant, idempotency_key, task)
+    return started_once(lambda: _plan(task, tenant), tenant, idempotency_key, task)
 
 
 def _plan(body: LoopStart, tenant: str | None) -> NewRun:
@@ -55,6 +71,8 @@ def _plan(body: LoopStart, tenant: str | None) -> NewRun:
         if not body.state:
             transcript = request.services.transcripts.of(last)
             task |= transcript.as_earlier(transcript.to_go_on_from(last))
+    if body.rewind:
+        task |= rewound(request.conversation(body.rewind), last or None, LoopTask.of(task))
     if body.input is None and not kind.function:
         if not (kind.has_input_factory or LoopTask.of(task).history or LoopTask.of(task).earlier):
             raise Problem(422, "invalid_request", "body.input: this run has nothing else to start from.")
@@ -65,7 +83,19 @@ def _plan(body: LoopStart, tenant: str | None) -> NewRun:
     new.data["labels"] = sorted({*labels})
     if last:
         new.thread_position, new.source = (last.thread_position or 0) + 1, last.id
-    return reduce(lambda new, hooks: hooks.start(body, kind, new), api_hooks(), new)
+    new = reduce(lambda new, hooks: hooks.start(body, kind, new), api_hooks(), new)
+    if body.tags:
+        new.data["facts"] |= LoopFacts(tags=body.tags)
+    if (seconds := _seconds_until_it_begins(body)) > 0:
+        new.data |= {"waiting_for": START, "retry_after": seconds}
+    return new
+
+
+def _seconds_until_it_begins(body: LoopStart) -> float:
+    seconds = (body.start_at - request.engine.now() if body.start_at else body.delay or timedelta()).total_seconds()
+    if seconds > YEAR_SECONDS:
+        raise Problem(422, "invalid_request", "A run can wait for a year at most before it begins.")
+    return seconds
 
 
 def _checked_input(kind: Kind, body: LoopStart) -> LoopTask:

@@ -1,6 +1,7 @@
 """What every route that starts a run shares."""
 
 import json
+import re
 import secrets
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -49,7 +50,7 @@ def started_once(
         run = runs.find_by_request(engine, key)
     try:
         if not run:
-            new = plan()
+            new = replace(plan(), traceparent=_valid(request.traceparent))
             run = runs.start(engine, new, key, digest, partial(admit, tenant, 0, starts=new.starts))
     except ThreadMovedOn:
         raise Problem(409, "thread_taken", "Another run has taken this place on the thread.") from None
@@ -59,6 +60,12 @@ def started_once(
     if run.request_digest != digest:
         raise Problem(422, "idempotency_key_reused", "This Idempotency-Key was used with another body.")
     return run
+
+
+def _valid(traceparent: str | None) -> str | None:
+    """W3C Trace Context says to ignore any other."""
+    found = re.fullmatch(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}", traceparent or "")
+    return found[0] if found else None
 
 
 def _hash(value: object) -> bytes:

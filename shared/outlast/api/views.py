@@ -22,10 +22,10 @@ _LOST = {"code": "worker_lost", "message": "The worker was lost in every attempt
 
 # What an event shows of its payload. Nothing else leaves: a payload may hold a link's token.
 _SHOWN = {
-    "approval_requested": ("tool", "arguments", "metadata"),
+    "approval_requested": ("tool", "arguments", "metadata", "reason", "groups", "not_starter"),
     "result_requested": ("tool", "arguments", "metadata"),
     "turn_postponed": ("failure",),
-    "wait_answered": ("arguments", "reason"),
+    "wait_answered": ("arguments", "reason", "key_name", "on_behalf_of"),
     "steered": ("input",),
     "turn_failed": ("failure",),
     "tool_failed": ("failure",),
@@ -53,6 +53,7 @@ def summary(run: Run) -> Json:
         "purpose": run.purpose,
         "is_function": LoopFacts.of(facts_in(state)).is_function,
         "tenant": run.tenant,
+        "tags": LoopFacts.of(facts_in(state)).tags,
         "status": run.status,
         "stop": run.stop,
         "usage": usage,
@@ -76,10 +77,16 @@ def as_it_stands(engine: Engine, run: Run) -> Run:
     return replace(run, status="running") if answered else run
 
 
+def begun(engine: Engine, run: Run) -> Run:
+    """With what its first event says, if that has yet to be decided on."""
+    if run.state is not None:
+        return run
+    first = next((event.data for event in history.read(engine, run.id, 0, 1)), {})
+    return replace(run, state={name: first[name] for name in ("facts", "labels") if name in first})
+
+
 def whole(engine: Engine, run: Run) -> wire.Run:
-    if run.state is None:  # it has yet to be decided on
-        first = next((event.data for event in history.read(engine, run.id, 0, 1)), {})
-        run = replace(run, state={name: first[name] for name in ("facts", "labels") if name in first})
+    run = begun(engine, run)
     result = history.result_of(engine, run)
     details = {name: value for hooks in api_hooks() for name, value in hooks.details(run).items()}
     details |= {"output": result.get("output"), "failure": failure(result) if run.status == "failed" else None}
@@ -121,7 +128,9 @@ def approvals(engine: Engine, open_waits: list[waits.Wait]) -> list[wire.Approva
     return fitting(as_approval(wait, engine.codec.decode(wait.run_id, wait.question)) for wait in open_waits)
 
 
-def event(engine: Engine, run: Run, stored: StoredEvent, cursor: str, *, for_an_operator: bool) -> wire.Event:
+def event(
+    engine: Engine, run: Run, stored: StoredEvent, cursor: str, more: Json, *, for_an_operator: bool
+) -> wire.Event:
     fields: Json = {name: value for name, value in stored.data.items() if name in _PUBLIC}
     if "limits" in stored.data:
         limits = Limits.model_validate(stored.data["limits"]).without_defaults()
@@ -139,4 +148,4 @@ def event(engine: Engine, run: Run, stored: StoredEvent, cursor: str, *, for_an_
     if stored.payload and "reply_at" in stored.data and "unchecked" not in stored.data:
         fields["text"] = reply_text(stored, engine.codec.decode(run.id, stored.payload))
     own: Json = {"run_id": run.id, "thread_id": run.thread_id, "sequence": stored.sequence, "type": stored.type}
-    return wire.Event(**fields | own, at=stored.at, cursor=cursor)
+    return wire.Event(**fields | more | own, at=stored.at, cursor=cursor)

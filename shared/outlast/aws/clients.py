@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mypy_boto3_events import EventBridgeClient
     from mypy_boto3_kms import KMSClient
     from mypy_boto3_lambda import LambdaClient
     from mypy_boto3_s3 import S3Client
@@ -23,6 +24,7 @@ class Clients:
 
     sqs: "cached_property[SQSClient]" = _lazy("sqs")
     scheduler: "cached_property[EventBridgeSchedulerClient]" = _lazy("scheduler")
+    events: "cached_property[EventBridgeClient]" = _lazy("events")
     s3: "cached_property[S3Client]" = _lazy("s3")
     kms: "cached_property[KMSClient]" = _lazy("kms")
     secrets: "cached_property[SecretsManagerClient]" = _lazy("secretsmanager")

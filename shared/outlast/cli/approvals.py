@@ -12,6 +12,8 @@ from outlast.wire import Approval, Decided
 
 Signal = Annotated[str | None, typer.Argument(help="Needed when the run waits on several calls.")]
 
+Person = Annotated[str | None, typer.Option(help="Who decided. History keeps it beside the key.")]
+
 app = group("List and decide approvals.")
 
 
@@ -19,15 +21,17 @@ app = group("List and decide approvals.")
 def list_approvals(run_id: str | None = None, tenant: str | None = None, as_json: AsJson = False) -> None:
     """List open approvals."""
     approvals = list(Client().approvals(run_id=run_id, tenant=tenant))
-    rows = ((a.run_id, a.signal, a.deadline, a.tool, inline(a.arguments)) for a in approvals)
-    echo_table(approvals, as_json, "RUN SIGNAL DEADLINE TOOL ARGUMENTS", rows)
+    rows = (
+        (a.run_id, a.signal, a.deadline, a.tool, inline(a.arguments), ",".join(a.groups), a.reason) for a in approvals
+    )
+    echo_table(approvals, as_json, "RUN SIGNAL DEADLINE TOOL ARGUMENTS GROUPS REASON", rows)
 
 
 @app.command()
-def approve(run_id: str, signal: Signal = None, as_json: AsJson = False) -> None:
+def approve(run_id: str, signal: Signal = None, on_behalf_of: Person = None, as_json: AsJson = False) -> None:
     """Let a call run as asked."""
     run_id, signal = _find_approval(run_id, signal)
-    Client().approve(run_id, signal)
+    Client().approve(run_id, signal, on_behalf_of=on_behalf_of)
     _confirm(run_id, signal, "approve", as_json)
 
 
@@ -36,19 +40,22 @@ def edit(
     run_id: str,
     arguments: Annotated[str, typer.Option(help="All of the call's arguments, as a JSON object.")],
     signal: Signal = None,
+    on_behalf_of: Person = None,
     as_json: AsJson = False,
 ) -> None:
     """Let a call run with other arguments."""
     run_id, signal = _find_approval(run_id, signal)
-    Client().edit(run_id, signal, json_object(arguments))
+    Client().edit(run_id, signal, json_object(arguments), on_behalf_of=on_behalf_of)
     _confirm(run_id, signal, "edit", as_json)
 
 
 @app.command()
-def reject(run_id: str, signal: Signal = None, reason: str = "", as_json: AsJson = False) -> None:
+def reject(
+    run_id: str, signal: Signal = None, reason: str = "", on_behalf_of: Person = None, as_json: AsJson = False
+) -> None:
     """Refuse a call. The model reads the reason."""
     run_id, signal = _find_approval(run_id, signal)
-    Client().reject(run_id, signal, reason)
+    Client().reject(run_id, signal, reason, on_behalf_of=on_behalf_of)
     _confirm(run_id, signal, "reject", as_json)
 
 
@@ -69,6 +76,8 @@ def prompt_for_decision(client: Client, approval: Approval) -> bool:
     """Ask until the wait is closed. False when there is nobody to ask."""
     run_id, signal = approval.run_id, approval.signal
     echo(f"Approval needed: {approval.tool} {inline(approval.arguments)}", err=True)
+    if approval.reason:
+        echo(f"The policy says: {approval.reason}", err=True)
     if approval.metadata:
         echo(f"The tool says: {inline(approval.metadata)}", err=True)
     while True:
@@ -88,8 +97,9 @@ def prompt_for_decision(client: Client, approval: Approval) -> bool:
             return False
         except (typer.BadParameter, ApiError) as error:
             status = error.status if isinstance(error, ApiError) else 422
-            if status not in (409, 422):
+            is_anothers = isinstance(error, ApiError) and error.code == "may_not_decide"
+            if status not in (409, 422) and not is_anothers:
                 raise
             echo(str(error), err=True)
-            if status == 409:
-                return True
+            if status != 422:
+                return not is_anothers

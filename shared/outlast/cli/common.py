@@ -15,9 +15,9 @@ Moment = Annotated[str | None, typer.Option(help="How long ago, such as 90m, 2h 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
-def moment(text: str | None) -> datetime | None:
-    if ago := re.fullmatch(r"([0-9]{1,5})([smhd])", text or ""):
-        return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+def moment(text: str | None, *, ahead: bool = False) -> datetime | None:
+    if span := re.fullmatch(r"([0-9]{1,5})([smhd])", text or ""):
+        return datetime.now(UTC) + timedelta(**{_UNITS[span[2]]: int(span[1])}) * (1 if ahead else -1)
     try:
         return None if text is None else datetime.fromisoformat(text)
     except ValueError:

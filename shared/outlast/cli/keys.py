@@ -16,8 +16,10 @@ app = group("List, create and revoke API keys.")
 def list_keys(as_json: AsJson = False) -> None:
     """List keys."""
     keys = list(Client().keys())
-    rows = ((key.id, key.role, key.tenant, key.created_at, key.revoked_at, key.name) for key in keys)
-    echo_table(keys, as_json, "ID ROLE TENANT CREATED REVOKED NAME", rows)
+    rows = (
+        (key.id, key.role, key.tenant, key.created_at, key.revoked_at, key.name, ",".join(key.groups)) for key in keys
+    )
+    echo_table(keys, as_json, "ID ROLE TENANT CREATED REVOKED NAME GROUPS", rows)
 
 
 @app.command()
@@ -25,10 +27,11 @@ def create(
     role: Annotated[Role, typer.Option()],
     tenant: Annotated[str | None, typer.Option(help="Without one, the key reaches every tenant.")] = None,
     name: str = "",
+    groups: Annotated[list[str] | None, typer.Option("--group", help="It may decide this group's calls.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a key and print it, this once."""
-    key = Client().create_key(role, name=name, tenant=tenant)
+    key = Client().create_key(role, name=name, tenant=tenant, groups=groups or ())
     echo(f"Made {key.id}. The key is shown only now.", err=True)
     echo_result(key, as_json, key.key)
 

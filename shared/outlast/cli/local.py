@@ -1,5 +1,6 @@
 """The commands that need no deployment: `outlast init`, `outlast dev`, `outlast demo` and `outlast recall`."""
 
+import json
 import os
 import signal
 import sys
@@ -12,8 +13,9 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from outlast.cli.output import AsJson, echo, echo_table
+from outlast.cli.output import AsJson, echo, echo_table, json_object
 from outlast.local.errors import LocalError, require_local_extra
+from outlast.loop.audience import Audience
 from outlast.scaffold import write_project
 
 Model = Annotated[str | None, typer.Option(help="A Pydantic AI model name. The default is scripted.")]
@@ -37,10 +39,20 @@ def dev(
         str | None,
         typer.Option(envvar="OUTLAST_WEBHOOK_URL", help="Post approvals here, signed with OUTLAST_WEBHOOK_SECRET."),
     ] = None,
+    webhook_events: Annotated[str | None, typer.Option(help="Those to post, such as run.failed,run.stopped.")] = None,
+    event_bus: Annotated[str | None, typer.Option(help="Put every event on this emulated bus, and print it.")] = None,
+    start_from: Annotated[
+        list[str] | None, typer.Option(metavar="KIND=FILE", help="Start a run from a sample SQS or EventBridge event.")
+    ] = None,
 ) -> None:
     """Run a whole deployment on this machine."""
     sys.path.insert(0, str(Path.cwd()))
     environment = {"OUTLAST_CHAIN": str(chain), "OUTLAST_WEBHOOK_URL": webhook_url or ""}
+    environment |= {
+        "OUTLAST_WEBHOOK_EVENTS": _event_types(webhook_events, webhook_url),
+        "OUTLAST_EVENT_BUS": event_bus or "",
+    }
+    samples = [*map(_read_sample, start_from or ())]
     given_key = os.environ.get("OUTLAST_API_KEY", "").strip()
     with _running_locally():
         from outlast.local.stack import running_stack
@@ -53,6 +65,7 @@ def dev(
             database_url=database_url,
             endpoint_url=endpoint_url,
             environment=environment,
+            on_bus_event=echo,
         ) as stack:
             echo(f"Outlast is running {app}, with its console at {stack.url}/console")
             echo("Ctrl-C stops it. In another terminal:\n")
@@ -60,8 +73,31 @@ def dev(
             if not given_key:
                 echo(f"  export OUTLAST_API_KEY={stack.api_key}")
             echo()
+            for kind, sample in samples:
+                echo(stack.try_sample(kind, sample))
             while True:
                 signal.pause()
+
+
+def _event_types(listed: str | None, webhook_url: str | None) -> str:
+    if listed is None:
+        return ""
+    try:
+        return json.dumps(
+            [*Audience.of(listed.replace(",", " ").split(), None, has_webhook=bool(webhook_url)).webhook_events]
+        )
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def _read_sample(option: str) -> tuple[str, object]:
+    kind, _, file = option.partition("=")
+    try:
+        return kind, json_object(Path(file).read_bytes())
+    except OSError as error:
+        raise typer.BadParameter(
+            f"--start-from takes KIND=FILE, and {file!r} cannot be read: {error.strerror}"
+        ) from None
 
 
 def demo(model: Model = None) -> None:

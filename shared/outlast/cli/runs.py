@@ -1,5 +1,6 @@
 """`outlast run` and `outlast runs`."""
 
+import json
 import mimetypes
 import sys
 from itertools import islice
@@ -9,11 +10,12 @@ from typing import Annotated, Any
 import typer
 
 from outlast.cli import retries
-from outlast.cli.common import Limit, group
+from outlast.cli.common import Limit, Moment, group, moment
 from outlast.cli.following import follow, result
 from outlast.cli.output import AsJson, echo, echo_json, echo_result, echo_table, inline, json_argument, json_object
 from outlast.cli.spend import Usd, dollars, micros
 from outlast.client import Client
+from outlast.client.connection import not_none
 from outlast.text import as_text
 from outlast.wire import Decided, Status, Steered
 from outlast.wire.mesh import TreeNode
@@ -23,6 +25,7 @@ ReadOnly = Annotated[bool | None, typer.Option(help="Deny tools that write.")]
 Route = Annotated[str | None, typer.Option(help="One of the harness's models.")]
 Context = Annotated[str | None, typer.Option(help="A JSON object for the agent's deps factory.")]
 JsonInput = Annotated[bool, typer.Option("--json-input", help="The text is JSON, as a function may need.")]
+Tags = Annotated[list[str] | None, typer.Option("--tag", metavar="NAME:VALUE", help="It may be given again.")]
 Attachments = Annotated[list[Path] | None, typer.Option(exists=True, dir_okay=False, help="A file to send along.")]
 
 app = group("List, inspect, steer, fork, retry and cancel runs.")
@@ -46,15 +49,28 @@ def run(
     usd: Usd = None,
     read_only: ReadOnly = None,
     stream: Stream = None,
+    tags: Tags = None,
+    start_at: Annotated[str | None, typer.Option(help="How long from now, such as 2h; or an ISO time, in UTC.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Start a run, follow it, and ask at each approval."""
+    """Start a run, follow it, and ask at each approval. One that is to begin later is not followed."""
     client, content = Client(), json_argument(input or "null") if json_input else content_of(input, attach)
     settings: dict[str, Any] = {"context": context and json_object(context), "read_only": read_only}
     settings |= {"state": json_object(state.read_bytes()) if state else None, "memory_scope": memory_scope}
     settings |= {"max_steps": max_steps, "budget_tokens": tokens, "budget_usd_micros": micros(usd), "route": route}
-    live = use_stream(stream, as_json)
-    follow(client, client.start(kind, content, thread_id=thread, tenant=tenant, stream=live, **settings), as_json)
+    settings |= not_none(tags=_pairs(tags), start_at=moment(start_at, ahead=True))
+    run = client.start(kind, content, thread_id=thread, tenant=tenant, stream=use_stream(stream, as_json), **settings)
+    if run.waiting and run.waiting.reason == "start":
+        echo_result(run, as_json, f"Run {run.run_id} will begin at {run.waiting.retry_at:%F %T %Z}.")
+    else:
+        follow(client, run, as_json)
+
+
+def _pairs(tags: list[str] | None) -> dict[str, str] | None:
+    pairs = dict(tag.split(":", 1) for tag in tags or () if ":" in tag)
+    if len(pairs) < len(tags or ()):
+        raise typer.BadParameter("each tag must be NAME:VALUE, with a name of its own")
+    return pairs or None
 
 
 def use_stream(asked: bool | None, as_json: bool) -> bool:
@@ -78,11 +94,18 @@ def list_runs(
     tenant: str | None = None,
     thread: str | None = None,
     purpose: Annotated[str | None, typer.Option(help="`agent` for ordinary runs.")] = None,
+    tags: Tags = None,
+    since: Moment = None,
+    until: Moment = None,
+    stop: Annotated[str | None, typer.Option(help="Why it ended, such as `budget_exceeded`.")] = None,
+    failure: Annotated[str | None, typer.Option(help="A failure's code, such as `model_error`.")] = None,
     limit: Limit = 20,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
-    found = Client().runs(kind=kind, status=status, tenant=tenant, thread_id=thread, purpose=purpose)
+    filters: dict[str, Any] = {"tags": _pairs(tags), "since": moment(since), "until": moment(until)}
+    filters |= {"stop": stop, "failure": failure, "purpose": purpose}
+    found = Client().runs(kind=kind, status=status, tenant=tenant, thread_id=thread, **filters)
     runs = list(islice(found, limit))
     rows = (
         (r.run_id, r.kind, r.tenant, r.status, r.stop, r.usage.input_tokens + r.usage.output_tokens, r.created_at)
@@ -100,7 +123,7 @@ def show(run_id: str, as_json: AsJson = False) -> None:
         for a in (*run.approvals, *run.deferred)
     ]
     if wait := run.waiting:
-        times = f"since {wait.since:%F %T %Z}; it tries again at {wait.retry_at:%T}"
+        times = f"since {wait.since:%F %T %Z}; it goes on at {wait.retry_at:%F %T}"
         waiting.append(f"Waiting ({wait.reason}) {times}. {wait.cause or ''}".rstrip())
     echo_result(run, as_json, "\n".join([result(run), *waiting]))
 
@@ -115,6 +138,17 @@ def events(run_id: str, as_json: AsJson = False) -> None:
     for event in found:
         if not as_json and (traceback := (event.model_extra or {}).get("traceback")):
             echo(f"\nEvent {event.sequence}:\n{traceback.rstrip()}")
+
+
+@app.command()
+def stream(
+    run_id: str,
+    cursor: Annotated[str | None, typer.Option(help="An item's, to go on from.")] = None,
+    full: Annotated[bool, typer.Option("--full", help="With thinking, calls, results and children.")] = False,
+) -> None:
+    """Print a run's stream as lines of JSON, until it has ended or is suspended."""
+    for item in Client().stream(run_id, cursor, full=full):
+        echo(json.dumps(item.model_dump(mode="json")))
 
 
 @app.command()

@@ -1,11 +1,11 @@
 """The client's methods for operators: keys, spending, limits, erasure and the audit log."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from datetime import date
 from typing import Literal, TypedDict, Unpack
 from urllib.parse import quote
 
-from outlast.client.connection import Connection, run_path
+from outlast.client.connection import Connection, not_none, run_path
 from outlast.wire import AuditEntry, Budget, Erasure, Key, LedgerEntry, NewKey, Period, Role, TenantLimits, UsageTotal
 from outlast.wire.mesh import Mesh, MeshChange
 
@@ -26,44 +26,46 @@ class LimitChanges(TypedDict, total=False):
 
 
 class Administration(Connection):
-    def create_key(self, role: Role, *, name: str = "", tenant: str | None = None) -> NewKey:
-        body = {"role": role, "name": name, "tenant": tenant}
-        return NewKey(**self._request("POST", "/v1/keys", json=body, pauses=()))
+    async def create_key(
+        self, role: Role, *, name: str = "", tenant: str | None = None, groups: Sequence[str] = ()
+    ) -> NewKey:
+        body = not_none(role=role, name=name, tenant=tenant, groups=groups or None)
+        return NewKey(**await self._request("POST", "/v1/keys", json=body, pauses=()))
 
-    def keys(self) -> Iterator[Key]:
+    def keys(self) -> AsyncIterator[Key]:
         return self._list(Key, "/v1/keys")
 
-    def revoke_key(self, key_id: str) -> Key:
-        return Key(**self._request("DELETE", f"/v1/keys/{quote(key_id, safe='')}"))
+    async def revoke_key(self, key_id: str) -> Key:
+        return Key(**await self._request("DELETE", f"/v1/keys/{quote(key_id, safe='')}"))
 
     def usage(
         self,
         by: Sequence[Literal["day", "tenant", "kind", "model"]] = ("day", "tenant", "kind", "model"),
         **filters: Unpack[LedgerFilters],
-    ) -> Iterator[UsageTotal]:
+    ) -> AsyncIterator[UsageTotal]:
         """Tokens and cost. With an empty `by`, one total."""
         grouping = by if isinstance(by, str) else ",".join(by)
         return self._list(UsageTotal, "/v1/usage", by=grouping, **filters)
 
-    def ledger(self, **filters: Unpack[LedgerFilters]) -> Iterator[LedgerEntry]:
+    def ledger(self, **filters: Unpack[LedgerFilters]) -> AsyncIterator[LedgerEntry]:
         """Each request to a model, oldest first."""
         return self._list(LedgerEntry, "/v1/ledger", **filters)
 
-    def budgets(self, tenant: str | None = None) -> Iterator[Budget]:
+    def budgets(self, tenant: str | None = None) -> AsyncIterator[Budget]:
         """All of them, or those that hold for one tenant."""
         return self._list(Budget, "/v1/budgets", tenant=tenant)
 
-    def set_budget(
+    async def set_budget(
         self, per: Period, *, tenant: str | None = None, tokens: int | None = None, cost_usd_micros: int | None = None
     ) -> Budget:
         """With no `tenant`, it is for each tenant that has none of its own. With no cap, it is removed."""
         body = {"per": per, "tenant": tenant, "tokens": tokens, "cost_usd_micros": cost_usd_micros}
-        return Budget(**self._request("PUT", "/v1/budgets", json=body))
+        return Budget(**await self._request("PUT", "/v1/budgets", json=body))
 
-    def meshes(self) -> Iterator[Mesh]:
+    def meshes(self) -> AsyncIterator[Mesh]:
         return self._list(Mesh, "/v1/meshes")
 
-    def set_mesh_budget(
+    async def set_mesh_budget(
         self,
         mesh: str,
         per: Literal["day", "month"] | int,
@@ -73,40 +75,40 @@ class Administration(Connection):
     ) -> Mesh:
         """`per` may be a window's seconds. With no cap, it is removed."""
         body = {"per": per, "tokens": tokens, "cost_usd_micros": cost_usd_micros}
-        return Mesh(**self._request("PUT", f"/v1/meshes/{quote(mesh, safe='')}/budget", json=body))
+        return Mesh(**await self._request("PUT", f"/v1/meshes/{quote(mesh, safe='')}/budget", json=body))
 
-    def pause_mesh(self, mesh: str, reason: str | None = None, *, tenant: str | None = None) -> MeshChange:
+    async def pause_mesh(self, mesh: str, reason: str | None = None, *, tenant: str | None = None) -> MeshChange:
         """Interrupt and pause every agent of the mesh."""
-        return self._change_mesh(mesh, "pause", tenant, {"reason": reason})
+        return await self._change_mesh(mesh, "pause", tenant, {"reason": reason})
 
-    def resume_mesh(self, mesh: str, *, tenant: str | None = None) -> MeshChange:
-        return self._change_mesh(mesh, "resume", tenant, None)
+    async def resume_mesh(self, mesh: str, *, tenant: str | None = None) -> MeshChange:
+        return await self._change_mesh(mesh, "resume", tenant, None)
 
-    def _change_mesh(self, mesh: str, action: str, tenant: str | None, body: object) -> MeshChange:
+    async def _change_mesh(self, mesh: str, action: str, tenant: str | None, body: object) -> MeshChange:
         path, params, agents = f"/v1/meshes/{quote(mesh, safe='')}/{action}", {"tenant": tenant} if tenant else {}, 0
         while True:
-            change = MeshChange(**self._request("POST", path, params=params, json=body))
+            change = MeshChange(**await self._request("POST", path, params=params, json=body))
             agents += change.agents
             if change.finished:
                 return change.model_copy(update={"agents": agents})
 
-    def limits(self, tenant: str | None = None) -> Iterator[TenantLimits]:
+    def limits(self, tenant: str | None = None) -> AsyncIterator[TenantLimits]:
         return self._list(TenantLimits, "/v1/limits", tenant=tenant)
 
-    def set_limits(self, tenant: str | None = None, **changes: Unpack[LimitChanges]) -> TenantLimits:
+    async def set_limits(self, tenant: str | None = None, **changes: Unpack[LimitChanges]) -> TenantLimits:
         """Change a tenant's limits, or the defaults. `None` removes one."""
-        return TenantLimits(**self._request("PATCH", "/v1/limits", json={"tenant": tenant, **changes}))
+        return TenantLimits(**await self._request("PATCH", "/v1/limits", json={"tenant": tenant, **changes}))
 
-    def erase_run(self, run_id: str, *, copies: bool = False) -> Erasure:
+    async def erase_run(self, run_id: str, *, copies: bool = False) -> Erasure:
         """With `copies`, its forks and the later runs of its thread too."""
-        return Erasure(**self._request("DELETE", run_path(run_id), params={"copies": copies}))
+        return Erasure(**await self._request("DELETE", run_path(run_id), params={"copies": copies}))
 
-    def erase_tenant(self, tenant: str) -> Erasure:
-        return Erasure(**self._request("DELETE", f"/v1/tenants/{quote(tenant, safe='')}"))
+    async def erase_tenant(self, tenant: str) -> Erasure:
+        return Erasure(**await self._request("DELETE", f"/v1/tenants/{quote(tenant, safe='')}"))
 
-    def erasure(self, erasure_id: str) -> Erasure:
-        return Erasure(**self._request("GET", f"/v1/erasures/{quote(erasure_id, safe='')}"))
+    async def erasure(self, erasure_id: str) -> Erasure:
+        return Erasure(**await self._request("GET", f"/v1/erasures/{quote(erasure_id, safe='')}"))
 
-    def audit(self, *, tenant: str | None = None, action: str | None = None) -> Iterator[AuditEntry]:
+    def audit(self, *, tenant: str | None = None, action: str | None = None) -> AsyncIterator[AuditEntry]:
         """Newest first."""
         return self._list(AuditEntry, "/v1/audit", tenant=tenant, action=action)

@@ -4,8 +4,9 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx2
@@ -18,6 +19,7 @@ DEFAULT_URL = "http://127.0.0.1:8787"
 RETRY_PAUSES = (0.2, 1, 3)
 RETRY_STATUSES = (429, 502, 503, 504)
 MAX_WAIT_SECONDS = 25
+_UNLIMITED = httpx2.Limits(max_connections=None, max_keepalive_connections=20)  # each reader holds one for long
 
 Model = TypeVar("Model", bound=BaseModel)
 Input = str | Sequence[object]  # or a list of text and Pydantic AI's files, such as `BinaryContent`
@@ -33,62 +35,54 @@ class ApiError(Exception):
         self.status, self.code, self.detail = status, code, detail
 
 
-class Connection:
-    def __init__(
-        self,
-        url: str | None = None,
-        api_key: str | None = None,
-        *,
-        authorizer: str | None = None,
-        transport: httpx2.BaseTransport | None = None,
-    ) -> None:
+class Connection(ABC):
+    """Each request is written once, as a coroutine. The two clients differ only in how they send and pause."""
+
+    def __init__(self, url: str | None, api_key: str | None, authorizer: str | None, transport: object) -> None:
         api_key = (api_key or os.environ.get("OUTLAST_API_KEY", "")).strip()
         try:
-            base_url = httpx2.URL((url or os.environ.get("OUTLAST_URL") or DEFAULT_URL).strip())
+            self._url = httpx2.URL((url or os.environ.get("OUTLAST_URL") or DEFAULT_URL).strip())
         except httpx2.InvalidURL as error:
             raise ApiError(0, "bad_url", f"The deployment's URL is not valid: {error}") from None
         authorizer = (authorizer or os.environ.get("OUTLAST_AUTHORIZER", "")).strip()
         headers = {"x-api-key": api_key} if authorizer else {}
         if bearer := authorizer or api_key:
             headers["authorization"] = f"Bearer {bearer}"
-        self._http = httpx2.Client(
-            base_url=base_url,
-            headers=headers,
-            auth=_iam_signer() if authorizer == "iam" else None,
-            timeout=35,
-            transport=transport,
-        )
+        auth = _iam_signer() if authorizer == "iam" else None
+        self._http_options: dict[str, Any] = {"base_url": self._url, "headers": headers, "auth": auth, "timeout": 35}
+        self._http_options |= {"transport": transport, "limits": _UNLIMITED}
 
-    def close(self) -> None:
-        self._http.close()
+    @abstractmethod
+    async def _send(self, method: str, path: str, **options: Any) -> httpx2.Response: ...
 
-    def __enter__(self) -> Self:
-        return self
+    @abstractmethod
+    async def _pause(self, seconds: float) -> None: ...
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    async def _start(self, path: str, body: dict[str, Any]) -> Run:
+        key = body.pop("idempotency_key", None) or secrets.token_hex(16)  # so a retry is safe
+        headers, json = {"idempotency-key": key, **trace_headers()}, to_jsonable_python(body, bytes_mode="base64")
+        return Run(**await self._request("POST", path, json=json, headers=headers))
 
-    def _start(self, path: str, body: dict[str, Any]) -> Run:
-        headers = {"idempotency-key": body.pop("idempotency_key", None) or secrets.token_hex(16)}  # so a retry is safe
-        return Run(**self._request("POST", path, json=to_jsonable_python(body, bytes_mode="base64"), headers=headers))
+    def _list(self, model: type[Model], path: str, /, **filters: object) -> AsyncIterator[Model]:
+        return (model(**item) async for item in self._pages(path, **filters))
 
-    def _list(self, model: type[Model], path: str, /, **filters: object) -> Iterator[Model]:
-        return (model(**item) for item in self._pages(path, **filters))
-
-    def _pages(self, path: str, **filters: object) -> Iterator[dict[str, Any]]:
-        params = {name: str(value) for name, value in filters.items() if value is not None}
+    async def _pages(self, path: str, **filters: object) -> AsyncIterator[dict[str, Any]]:
+        params = {name: v if isinstance(v, list) else str(v) for name, v in not_none(**filters).items()}
         while True:
-            page = self._request("GET", path, params=params)
-            yield from page[path.rpartition("/")[2]]
+            page = await self._request("GET", path, params=params)
+            for item in page[path.rpartition("/")[2]]:
+                yield item
             if not page["next_cursor"]:
                 return
             params["cursor"] = page["next_cursor"]
 
-    def _request(self, method: str, path: str, pauses: tuple[float, ...] = RETRY_PAUSES, **options: Any) -> Any:
+    async def _request(
+        self, /, method: str, path: str, pauses: tuple[float, ...] = RETRY_PAUSES, **options: Any
+    ) -> Any:
         try:
-            reply = self._http.request(method, path, **options)
+            reply = await self._send(method, path, **options)
         except httpx2.TransportError as cause:
-            error = ApiError(0, "unreachable", f"Could not reach {self._http.base_url}: {cause}")
+            error = ApiError(0, "unreachable", f"Could not reach {self._url}: {cause}")
         else:
             if reply.is_success:
                 return reply.json()
@@ -99,8 +93,8 @@ class Connection:
                 error.retry_after = int(reply.headers["retry-after"])
         if not pauses or error.retry_after or error.status not in (0, *RETRY_STATUSES):
             raise error
-        time.sleep(pauses[0])
-        return self._request(method, path, pauses[1:], **options)
+        await self._pause(pauses[0])
+        return await self._request(method, path, pauses[1:], **options)
 
 
 def poll_timeouts(timeout: float | None) -> Iterator[float]:
@@ -110,6 +104,13 @@ def poll_timeouts(timeout: float | None) -> Iterator[float]:
         yield max(0, min(MAX_WAIT_SECONDS, deadline - time.monotonic()))
         if time.monotonic() >= deadline:
             return
+
+
+def trace_headers() -> dict[str, str]:
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator  # a listing needs none
+
+    TraceContextTextMapPropagator().inject(headers := dict[str, str]())
+    return headers
 
 
 def run_path(run_id: str) -> str:

@@ -3,7 +3,7 @@
 Those that start something take an `idempotency_key`, and return a run. An ended job's `output` is its report.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 from urllib.parse import quote
 
@@ -16,66 +16,66 @@ PolicyName: TypeAlias = Literal["sampling", "refine"]
 
 
 class Improving(Connection):
-    def sample(
+    async def sample(
         self, /, kind: str, input: Input, strategy: Literal["best_of_n", "rejection"], draws: int, **settings: Any
     ) -> Run:
         """`settings` are `scorer`, `threshold`, `concurrency`, `max_total_tokens` and `tenant`."""
         body = {"kind": kind, "input": input, "strategy": strategy, "draws": draws, **settings}
-        return self._start("/v1/samples", body)
+        return await self._start("/v1/samples", body)
 
-    def evaluate(self, /, run_id: str, *candidates: Json, **settings: Any) -> Run:
+    async def evaluate(self, /, run_id: str, *candidates: Json, **settings: Any) -> Run:
         """A candidate has any of `overlay`, `model` and `models`. With none, it is the deployed code. Two are compared.
 
         `settings` are `scorer`, `max_turns`, `ceilings`, and a `seed` to get an anonymised pool.
         """
-        return self._start("/v1/evaluations", {"run_id": run_id, "candidates": candidates or [{}], **settings})
+        return await self._start("/v1/evaluations", {"run_id": run_id, "candidates": candidates or [{}], **settings})
 
-    def probe(self, /, run_id: str, overlay: Json, **settings: Any) -> Run:
-        return self._start("/v1/probes", {"run_id": run_id, "overlay": overlay, **settings})
+    async def probe(self, /, run_id: str, overlay: Json, **settings: Any) -> Run:
+        return await self._start("/v1/probes", {"run_id": run_id, "overlay": overlay, **settings})
 
-    def refine(self, /, kind: str, sources: Sequence[str], **settings: Any) -> Run:
+    async def refine(self, /, kind: str, sources: Sequence[str], **settings: Any) -> Run:
         """`settings` are `k`, `mode`, `seed`, `budget_tokens`, `budget_usd_micros` and `dry_run`."""
-        return self._start("/v1/refinements", {"kind": kind, "sources": sources, **settings})
+        return await self._start("/v1/refinements", {"kind": kind, "sources": sources, **settings})
 
-    def kinds(self) -> list[str]:
-        return list(self._request("GET", "/v1/kinds")["kinds"])
+    async def kinds(self) -> list[str]:
+        return list((await self._request("GET", "/v1/kinds"))["kinds"])
 
-    def policy(self, kind: str, which: PolicyName) -> Policy:
-        return Policy(**self._request("GET", _path(kind, f"{which}-policy")))
+    async def policy(self, kind: str, which: PolicyName) -> Policy:
+        return Policy(**await self._request("GET", _path(kind, f"{which}-policy")))
 
-    def set_policy(self, kind: str, which: PolicyName, /, **settings: Any) -> Policy:
+    async def set_policy(self, kind: str, which: PolicyName, /, **settings: Any) -> Policy:
         """A sampling policy is replaced whole. A refine policy changes by key, and takes `expected_revision`."""
         method = "PUT" if which == "sampling" else "PATCH"
-        return Policy(**self._request(method, _path(kind, f"{which}-policy"), json=settings))
+        return Policy(**await self._request(method, _path(kind, f"{which}-policy"), json=settings))
 
-    def reset_policy(self, kind: str, which: PolicyName) -> Policy:
-        return Policy(**self._request("DELETE", _path(kind, f"{which}-policy")))
+    async def reset_policy(self, kind: str, which: PolicyName) -> Policy:
+        return Policy(**await self._request("DELETE", _path(kind, f"{which}-policy")))
 
-    def profile(self, kind: str) -> Profile:
-        return Profile(**self._request("GET", _path(kind, "profile")))
+    async def profile(self, kind: str) -> Profile:
+        return Profile(**await self._request("GET", _path(kind, "profile")))
 
-    def versions(self, kind: str) -> Iterator[VersionSummary]:
+    def versions(self, kind: str) -> AsyncIterator[VersionSummary]:
         """Newest first."""
         return self._list(VersionSummary, _path(kind, "profile/versions"))
 
-    def version(self, kind: str, version: str) -> Version:
-        return Version(**self._request("GET", _path(kind, f"profile/versions/{quote(version, safe='')}")))
+    async def version(self, kind: str, version: str) -> Version:
+        return Version(**await self._request("GET", _path(kind, f"profile/versions/{quote(version, safe='')}")))
 
-    def store_overlay(self, kind: str, overlay: Json) -> Version:
-        return Version(**self._request("POST", _path(kind, "profile/versions"), json=overlay))
+    async def store_overlay(self, kind: str, overlay: Json) -> Version:
+        return Version(**await self._request("POST", _path(kind, "profile/versions"), json=overlay))
 
-    def diff_versions(self, kind: str, before: str | None, after: str | None) -> OverlayDiff:
+    async def diff_versions(self, kind: str, before: str | None, after: str | None) -> OverlayDiff:
         """None is the bare profile."""
         params = not_none(before=before, after=after)
-        return OverlayDiff(**self._request("GET", _path(kind, "profile/diff"), params=params))
+        return OverlayDiff(**await self._request("GET", _path(kind, "profile/diff"), params=params))
 
-    def activate(self, kind: str, version: str, *, expected_active: str | None) -> Profile:
+    async def activate(self, kind: str, version: str, *, expected_active: str | None) -> Profile:
         body = {"version": version, "expected_active": expected_active}
-        return Profile(**self._request("POST", _path(kind, "profile/activate"), json=body, pauses=()))
+        return Profile(**await self._request("POST", _path(kind, "profile/activate"), json=body, pauses=()))
 
-    def rollback(self, kind: str, *, expected_moves: int | None = None) -> Profile:
-        body = {"expected_moves": self.profile(kind).moves if expected_moves is None else expected_moves}
-        return Profile(**self._request("POST", _path(kind, "profile/rollback"), json=body, pauses=()))
+    async def rollback(self, kind: str, *, expected_moves: int | None = None) -> Profile:
+        body = {"expected_moves": (await self.profile(kind)).moves if expected_moves is None else expected_moves}
+        return Profile(**await self._request("POST", _path(kind, "profile/rollback"), json=body, pauses=()))
 
 
 def _path(kind: str, rest: str) -> str:

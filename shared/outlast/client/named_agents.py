@@ -1,7 +1,7 @@
 """The client's methods for named agents, schedules and memory. An `agent_id` is `<kind>/<name>`."""
 
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Literal
 from urllib.parse import quote
@@ -14,24 +14,24 @@ from outlast.wire import agents as wire
 
 
 class NamedAgents(Connection):
-    def send(
+    async def send(
         self, /, agent_id: str, input: Input, *, id: str | None = None, urgency: wire.Urgency = "queue", **settings: Any
     ) -> wire.Receipt:
         """The first message makes the agent. `settings` are `tenant`, `context` and `stream`."""
         body = {"input": input, "id": id or secrets.token_hex(16), "urgency": urgency, **settings}
         path = _path(agent_id) + "/messages"
-        return wire.Receipt(**self._request("POST", path, json=to_jsonable_python(body, bytes_mode="base64")))
+        return wire.Receipt(**await self._request("POST", path, json=to_jsonable_python(body, bytes_mode="base64")))
 
-    def receipt(self, agent_id: str, id: str, *, tenant: str | None = None) -> wire.Receipt:
+    async def receipt(self, agent_id: str, id: str, *, tenant: str | None = None) -> wire.Receipt:
         """Which run took a message."""
         path = f"{_path(agent_id)}/inbox/{quote(id, safe='')}"
-        return wire.Receipt(**self._request("GET", path, params=not_none(tenant=tenant)))
+        return wire.Receipt(**await self._request("GET", path, params=not_none(tenant=tenant)))
 
-    def inbox(self, agent_id: str, *, tenant: str | None = None) -> Iterator[wire.Waiting]:
+    def inbox(self, agent_id: str, *, tenant: str | None = None) -> AsyncIterator[wire.Waiting]:
         """The message in flight, and those that are held."""
         return self._list(wire.Waiting, _path(agent_id) + "/inbox", tenant=tenant)
 
-    def control(
+    async def control(
         self,
         agent_id: str,
         action: wire.Control,
@@ -44,12 +44,12 @@ class NamedAgents(Connection):
         body = not_none(action=action, id=secrets.token_hex(16), reason=reason, heartbeat=heartbeat, tenant=tenant)
         if isinstance(heartbeat, Mapping):
             body["heartbeat"] = {k: v.total_seconds() if isinstance(v, timedelta) else v for k, v in heartbeat.items()}
-        return wire.Agent(**self._request("POST", _path(agent_id) + "/controls", json=body))
+        return wire.Agent(**await self._request("POST", _path(agent_id) + "/controls", json=body))
 
-    def agent(self, agent_id: str, *, tenant: str | None = None) -> wire.Agent:
-        return wire.Agent(**self._request("GET", _path(agent_id), params=not_none(tenant=tenant)))
+    async def agent(self, agent_id: str, *, tenant: str | None = None) -> wire.Agent:
+        return wire.Agent(**await self._request("GET", _path(agent_id), params=not_none(tenant=tenant)))
 
-    def wait_for_agent(
+    async def wait_for_agent(
         self,
         agent_id: str,
         until: Callable[[wire.Agent], object] = lambda agent: agent.status != "running",
@@ -61,7 +61,7 @@ class NamedAgents(Connection):
         version = 0
         for wait in poll_timeouts(timeout):
             params = not_none(tenant=tenant, wait=wait, after=version)
-            if until(agent := wire.Agent(**self._request("GET", _path(agent_id), params=params))):
+            if until(agent := wire.Agent(**await self._request("GET", _path(agent_id), params=params))):
                 return agent
             version = agent.version
         raise TimeoutError(f"The agent {agent_id} was not as wanted within {timeout} s.")
@@ -75,45 +75,45 @@ class NamedAgents(Connection):
         status: wire.AgentStatus | None = None,
         tenant: str | None = None,
         wakes_before: datetime | int | str | None = None,
-    ) -> Iterator[wire.AgentSummary]:
+    ) -> AsyncIterator[wire.AgentSummary]:
         """Oldest first, or with `wakes_before` (a time, or epoch milliseconds) soonest first."""
         filters = {"kind": kind, "mesh": mesh, "profile_version": profile_version, "status": status, "tenant": tenant}
         return self._list(wire.AgentSummary, "/v1/agents", wakes_before=wakes_before, **filters)
 
-    def agent_messages(self, agent_id: str, *, tenant: str | None = None) -> list[dict[str, Any]]:
+    async def agent_messages(self, agent_id: str, *, tenant: str | None = None) -> list[dict[str, Any]]:
         """The conversation that its next op will start from."""
-        return list(self._pages(_path(agent_id) + "/messages", tenant=tenant))
+        return [item async for item in self._pages(_path(agent_id) + "/messages", tenant=tenant)]
 
-    def erase_agent(self, agent_id: str, *, copies: bool = False, tenant: str | None = None) -> Erasure:
-        return Erasure(**self._request("DELETE", _path(agent_id), params=not_none(copies=copies, tenant=tenant)))
+    async def erase_agent(self, agent_id: str, *, copies: bool = False, tenant: str | None = None) -> Erasure:
+        return Erasure(**await self._request("DELETE", _path(agent_id), params=not_none(copies=copies, tenant=tenant)))
 
-    def schedules(self, *, tenant: str | None = None) -> Iterator[wire.Schedule]:
+    def schedules(self, *, tenant: str | None = None) -> AsyncIterator[wire.Schedule]:
         return self._list(wire.Schedule, "/v1/schedules", tenant=tenant)
 
-    def tick(self, schedule: str) -> Run:
+    async def tick(self, schedule: str) -> Run:
         """Start one of the schedule's ticks now."""
-        return Run(**self._request("POST", f"/v1/schedules/{quote(schedule, safe='')}/ticks", pauses=()))
+        return Run(**await self._request("POST", f"/v1/schedules/{quote(schedule, safe='')}/ticks", pauses=()))
 
-    def memory(self, scope: str, *, tenant: str | None = None) -> wire.Memory:
+    async def memory(self, scope: str, *, tenant: str | None = None) -> wire.Memory:
         """A named agent's scope is `agent:<kind>/<name>`."""
-        return wire.Memory(**self._request("GET", "/v1/memory", params=not_none(scope=scope, tenant=tenant)))
+        return wire.Memory(**await self._request("GET", "/v1/memory", params=not_none(scope=scope, tenant=tenant)))
 
-    def forget(self, scope: str, *, tenant: str | None = None) -> None:
+    async def forget(self, scope: str, *, tenant: str | None = None) -> None:
         """Delete a scope's entries and episodes."""
-        self._request("DELETE", "/v1/memory", params=not_none(scope=scope, tenant=tenant))
+        await self._request("DELETE", "/v1/memory", params=not_none(scope=scope, tenant=tenant))
 
-    def episodes(self, scope: str, *, tenant: str | None = None) -> Iterator[wire.Episode]:
+    def episodes(self, scope: str, *, tenant: str | None = None) -> AsyncIterator[wire.Episode]:
         return self._list(wire.Episode, "/v1/episodes", scope=scope, tenant=tenant)
 
-    def start_pass(self, agent_id: str, *, tenant: str | None = None) -> Run:
+    async def start_pass(self, agent_id: str, *, tenant: str | None = None) -> Run:
         """Turn the agent's episodes into memory now. If a pass is running, that one is returned."""
-        return Run(**self._request("POST", _path(agent_id) + "/passes", params=not_none(tenant=tenant)))
+        return Run(**await self._request("POST", _path(agent_id) + "/passes", params=not_none(tenant=tenant)))
 
-    def consolidate(self, *, tenant: str | None = None) -> wire.Consolidation:
+    async def consolidate(self, *, tenant: str | None = None) -> wire.Consolidation:
         """Start the passes that the schedule would."""
-        return wire.Consolidation(**self._request("POST", "/v1/consolidations", params=not_none(tenant=tenant)))
+        return wire.Consolidation(**await self._request("POST", "/v1/consolidations", params=not_none(tenant=tenant)))
 
-    def consolidations(self, *, tenant: str | None = None) -> Iterator[wire.Consolidation]:
+    def consolidations(self, *, tenant: str | None = None) -> AsyncIterator[wire.Consolidation]:
         """Newest first."""
         return self._list(wire.Consolidation, "/v1/consolidations", tenant=tenant)
 

@@ -2,25 +2,36 @@
 
 import secrets
 from base64 import b64decode
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
 from pydantic_core import to_jsonable_python
 
-from outlast.client.connection import MAX_WAIT_SECONDS, Connection, Input, not_none, poll_timeouts, run_path
+from outlast.client.connection import (
+    MAX_WAIT_SECONDS,
+    Connection,
+    Input,
+    not_none,
+    poll_timeouts,
+    run_path,
+    trace_headers,
+)
 from outlast.wire import Approval, Event, EventPage, EventsLink, Retries, Run, RunSummary, Status, Steered
 from outlast.wire.agents import File, FileContent
 from outlast.wire.mesh import TreeNode
 
 
 class Runs(Connection):
-    def start(self, /, kind: str, input: Any = None, *, idempotency_key: str | None = None, **settings: Any) -> Run:
+    async def start(
+        self, /, kind: str, input: Any = None, *, idempotency_key: str | None = None, **settings: Any
+    ) -> Run:
         """Start an agent or a function. `settings` are the other fields of `POST /v1/runs`, such as `thread_id`."""
-        return self._start("/v1/runs", {"kind": kind, "input": input, "idempotency_key": idempotency_key, **settings})
+        body = {"kind": kind, "input": input, "idempotency_key": idempotency_key, **settings}
+        return await self._start("/v1/runs", body)
 
-    def fork(
+    async def fork(
         self,
         /,
         run_id: str,
@@ -32,13 +43,14 @@ class Runs(Connection):
     ) -> Run:
         """Start a new thread from a copy of the run's conversation: all of it, or what came before `turn`."""
         body = {"input": input, "turn": turn, "idempotency_key": idempotency_key, **settings}
-        return self._start(run_path(run_id) + "/fork", body)
+        return await self._start(run_path(run_id) + "/fork", body)
 
-    def retry(self, /, run_id: str, **bounds: Any) -> Run:
+    async def retry(self, /, run_id: str, **bounds: Any) -> Run:
         """Go on from the step at which the run failed or was stopped. Asking again gives the same new run."""
-        return Run(**self._request("POST", run_path(run_id) + "/retry", json=to_jsonable_python(bounds)))
+        path, body = run_path(run_id) + "/retry", to_jsonable_python(bounds)
+        return Run(**await self._request("POST", path, json=body, headers=trace_headers()))
 
-    def retry_all(
+    async def retry_all(
         self,
         /,
         *,
@@ -56,34 +68,34 @@ class Runs(Connection):
         filters = not_none(kind=kind, failure=failure, stop=stop, since=since, until=until, tenant=tenant)
         body = to_jsonable_python(filters | not_none(per_minute=per_minute, dry_run=dry_run) | bounds)
         return Retries(
-            **self._request("POST", "/v1/retries", json=body, headers={"idempotency-key": secrets.token_hex(16)})
+            **await self._request("POST", "/v1/retries", json=body, headers={"idempotency-key": secrets.token_hex(16)})
         )
 
-    def retries(self, id: str) -> Retries:
+    async def retries(self, id: str) -> Retries:
         """How far a `retry_all` has got."""
-        return Retries(**self._request("GET", f"/v1/retries/{quote(id, safe='')}"))
+        return Retries(**await self._request("GET", f"/v1/retries/{quote(id, safe='')}"))
 
-    def cancel_retries(self, id: str) -> Retries:
-        return Retries(**self._request("POST", f"/v1/retries/{quote(id, safe='')}/cancel"))
+    async def cancel_retries(self, id: str) -> Retries:
+        return Retries(**await self._request("POST", f"/v1/retries/{quote(id, safe='')}/cancel"))
 
-    def steer(self, run_id: str, input: Input, input_id: str | None = None) -> str:
+    async def steer(self, run_id: str, input: Input, input_id: str | None = None) -> str:
         """Add to what the user has said, before the run's next model call. Returns the input's id."""
         body = {"input": to_jsonable_python(input, bytes_mode="base64"), "input_id": input_id or secrets.token_hex(16)}
-        return Steered(**self._request("POST", run_path(run_id) + "/steer", json=body)).input_id
+        return Steered(**await self._request("POST", run_path(run_id) + "/steer", json=body)).input_id
 
-    def get(self, run_id: str) -> Run:
-        return Run(**self._request("GET", run_path(run_id)))
+    async def get(self, run_id: str) -> Run:
+        return Run(**await self._request("GET", run_path(run_id)))
 
-    def wait(self, run_id: str, timeout: float | None = None) -> Run:
+    async def wait(self, run_id: str, timeout: float | None = None) -> Run:
         """The run, once it has ended or is suspended. Raises `TimeoutError` after `timeout` seconds."""
         for wait in poll_timeouts(timeout):
-            run = Run(**self._request("GET", run_path(run_id), params={"wait": wait}))
+            run = Run(**await self._request("GET", run_path(run_id), params={"wait": wait}))
             if run.status != "running":
                 return run
         raise TimeoutError(f"Run {run_id} is still running after {timeout} s.")
 
-    def cancel(self, run_id: str) -> Run:
-        return Run(**self._request("POST", run_path(run_id) + "/cancel"))
+    async def cancel(self, run_id: str) -> Run:
+        return Run(**await self._request("POST", run_path(run_id) + "/cancel"))
 
     def runs(
         self,
@@ -93,70 +105,92 @@ class Runs(Connection):
         tenant: str | None = None,
         thread_id: str | None = None,
         purpose: str | None = None,
-    ) -> Iterator[RunSummary]:
-        """Newest first."""
+        tags: Mapping[str, str] | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        stop: str | None = None,
+        failure: str | None = None,
+    ) -> AsyncIterator[RunSummary]:
+        """Newest first. A run must have all the `tags`. The times are of its start, and `failure` is a code."""
+        tag = [f"{name}:{value}" for name, value in (tags or {}).items()]
         filters = {"kind": kind, "status": status, "tenant": tenant, "thread_id": thread_id, "purpose": purpose}
-        return self._list(RunSummary, "/v1/runs", **filters)
+        return self._list(
+            RunSummary, "/v1/runs", tag=tag, since=since, until=until, stop=stop, failure=failure, **filters
+        )
 
-    def messages(self, run_id: str, *, new: bool = False) -> list[dict[str, Any]]:
+    async def messages(self, run_id: str, *, new: bool = False) -> list[dict[str, Any]]:
         """The conversation, or only this run's part, as JSON that `pydantic_ai.ModelMessagesTypeAdapter` reads."""
-        return list(self._pages(run_path(run_id) + "/messages", new="true" if new else None))
+        return [item async for item in self._pages(run_path(run_id) + "/messages", new="true" if new else None)]
 
-    def export_state(self, run_id: str) -> dict[str, Any]:
+    async def export_state(self, run_id: str) -> dict[str, Any]:
         """JSON to pass as `state` to `start`, in this deployment or another."""
-        return dict(self._request("GET", run_path(run_id) + "/state"))
+        return dict(await self._request("GET", run_path(run_id) + "/state"))
 
-    def tree(self, run_id: str) -> Iterator[TreeNode]:
+    def tree(self, run_id: str) -> AsyncIterator[TreeNode]:
         """The run and all below it, in order of starting."""
         return self._list(TreeNode, run_path(run_id) + "/tree")
 
-    def files(self, run_id: str) -> Iterator[File]:
+    def files(self, run_id: str) -> AsyncIterator[File]:
         """Those in the run's workspace."""
         return self._list(File, run_path(run_id) + "/files")
 
-    def read_file(self, run_id: str, path: str) -> bytes:
-        return b64decode(FileContent(**self._request("GET", run_path(run_id) + "/file", params={"path": path})).base64)
+    async def read_file(self, run_id: str, path: str) -> bytes:
+        return b64decode(
+            FileContent(**await self._request("GET", run_path(run_id) + "/file", params={"path": path})).base64
+        )
 
-    def events(self, run_id: str, *, after: int = 0, wait: float = 0) -> Iterator[Event]:
+    async def events(self, run_id: str, *, after: int = 0, wait: float = 0) -> AsyncIterator[Event]:
         """The events after number `after`. If there are none yet, waits up to `wait` seconds for one."""
         path = run_path(run_id) + "/events"
-        while page := self._request("GET", path, params={"after": after, "wait": wait})["events"]:
-            yield from (Event(**event) for event in page)
+        while page := (await self._request("GET", path, params={"after": after, "wait": wait}))["events"]:
+            for event in page:
+                yield Event(**event)
             after, wait = page[-1]["sequence"], 0
 
-    def stream(self, run_id: str, cursor: str | None = None) -> Iterator[Event]:
-        """The events and the live text after an item's `cursor`, until the run has ended or is suspended."""
-        params = {"cursor": cursor or "0.0.0.0", "wait": MAX_WAIT_SECONDS}
+    async def stream(self, run_id: str, cursor: str | None = None, *, full: bool = False) -> AsyncIterator[Event]:
+        """The events and the live text after an item's `cursor`, until the run has ended or is suspended.
+
+        `full` adds thinking, calls and their results, emitted events, and the items of its children.
+        """
+        params = not_none(cursor=cursor or "0.0.0.0", wait=MAX_WAIT_SECONDS, full=full or None)
         while True:
-            page = EventPage(**self._request("GET", run_path(run_id) + "/events", params=params))
-            yield from page.events
+            page = EventPage(**await self._request("GET", run_path(run_id) + "/events", params=params))
+            for event in page.events:
+                yield event
             if page.events:
                 params["cursor"] = page.events[-1].cursor
             elif page.status != "running":
                 return
 
-    def events_link(self, run_id: str) -> str:
+    async def events_link(self, run_id: str, *, full: bool = False) -> str:
         """A URL, good for an hour, at which a browser's `EventSource` can follow this run with no key."""
-        link = EventsLink(**self._request("POST", run_path(run_id) + "/links"))
-        return str(self._http.base_url).rstrip("/") + link.href
+        link = EventsLink(
+            **await self._request("POST", run_path(run_id) + "/links", params=not_none(full=full or None))
+        )
+        return str(self._url).rstrip("/") + link.href
 
-    def approvals(self, *, run_id: str | None = None, tenant: str | None = None) -> Iterator[Approval]:
+    def approvals(self, *, run_id: str | None = None, tenant: str | None = None) -> AsyncIterator[Approval]:
         """The open approvals, oldest run first."""
         return self._list(Approval, "/v1/approvals", run_id=run_id, tenant=tenant)
 
-    def approve(self, run_id: str, signal: str) -> None:
-        self._signal(run_id, signal, {"decision": "approve"})
+    async def approve(self, run_id: str, signal: str, *, on_behalf_of: str | None = None) -> None:
+        """History keeps `on_behalf_of`, the person who decided, beside the key."""
+        await self._signal(run_id, signal, not_none(decision="approve", on_behalf_of=on_behalf_of))
 
-    def edit(self, run_id: str, signal: str, arguments: dict[str, Any]) -> None:
+    async def edit(
+        self, run_id: str, signal: str, arguments: dict[str, Any], *, on_behalf_of: str | None = None
+    ) -> None:
         """Approve the call with these arguments in place of the model's."""
-        self._signal(run_id, signal, {"decision": "edit", "arguments": arguments})
+        await self._signal(run_id, signal, not_none(decision="edit", arguments=arguments, on_behalf_of=on_behalf_of))
 
-    def reject(self, run_id: str, signal: str, reason: str = "") -> None:
-        self._signal(run_id, signal, {"decision": "reject", "reason": reason})
+    async def reject(self, run_id: str, signal: str, reason: str = "", *, on_behalf_of: str | None = None) -> None:
+        await self._signal(run_id, signal, not_none(decision="reject", reason=reason, on_behalf_of=on_behalf_of))
 
-    def answer(self, run_id: str, signal: str, result: object = None, *, error: str | None = None) -> None:
+    async def answer(self, run_id: str, signal: str, result: object = None, *, error: str | None = None) -> None:
         """Give one of a run's `deferred` calls its result, or an error for the model to read."""
-        self._signal(run_id, signal, {"result": to_jsonable_python(result)} if error is None else {"error": error})
+        await self._signal(
+            run_id, signal, {"result": to_jsonable_python(result)} if error is None else {"error": error}
+        )
 
-    def _signal(self, run_id: str, signal: str, body: dict[str, Any]) -> None:
-        self._request("POST", f"{run_path(run_id)}/signals/{quote(signal, safe=':')}", json=body)
+    async def _signal(self, run_id: str, signal: str, body: dict[str, Any]) -> None:
+        await self._request("POST", f"{run_path(run_id)}/signals/{quote(signal, safe=':')}", json=body)

@@ -9,6 +9,7 @@ from outlast.wire import Event
 # A title, filled from the event's fields, and a tone. An event that is not here is shown by its type.
 _TITLES = {
     "run_started": ("Started", ""),
+    "start_due": ("Its time came", ""),
     "steered": ("The user added", ""),
     "turn_completed": ("Model turn", ""),
     "turn_failed": ("The model call failed", "failed"),

@@ -117,6 +117,11 @@ class Change:
             return []
         if run.parent and run.status != before.status:
             self._report(run.parent, ended)
+        if workflow := self._workflows.get(run.workflow):
+            for child in (
+                each for event in self.events for each in workflow.notices(run.parent, run.state or {}, event)
+            ):
+                self._start(child)
         if run.decided < run.sequence and not self._has_ended:
             self.tasks.append(NewTask(DECIDE, DECIDE, "workflow", {}, 0, 0))
         change = {
@@ -169,7 +174,6 @@ class Change:
         first = StoredEvent(1, "run_started", child.data, self.run.created_at, None)
         id = f"{self.run.id}:{child.name}"
         self._add("children", vars(child) | {"id": id, "digest": first.chain(b"").hex()})
-        self.append("child_started", {"child": child.name})
 
     def _undecided(self) -> list[Event]:
         """One change may decide several times, and must fold no event twice."""
@@ -197,6 +201,7 @@ class Change:
                 self.append(type, data)
             case StartChild():
                 self._start(command)
+                self.append("child_started", {"child": command.name})
             case Send(to, type, data):
                 self._send(self.run.id + to if to.startswith(":") else to, type, data)
             case SetTimer(type, delay, id):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
 
-from outlast.engine.workflow import Queue
+from outlast.engine.workflow import Json, Queue
 
 MAX_DELAY_SECONDS = 900
 
@@ -50,3 +50,8 @@ class MasterKey(Protocol):
 
     def rewrap(self, owner: str, wrapped: bytes) -> bytes:
         """From an earlier master key to this one."""
+
+
+class Bus(Protocol):
+    def publish(self, type: str, at: datetime, detail: Json) -> None:
+        """Raises unless it was taken."""

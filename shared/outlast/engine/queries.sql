@@ -13,9 +13,10 @@ INSERT INTO outlast.migrations (name) VALUES (%(name)s)
 
 -- name: insert_run
 INSERT INTO outlast.runs
-    (id, workflow, kind, purpose, tenant, thread_id, thread_position, source, places, version, request_key, request_digest)
+    (id, workflow, kind, purpose, tenant, thread_id, thread_position, source, places, version, request_key, request_digest,
+     traceparent)
 VALUES (%(run_id)s, %(workflow)s, %(kind)s, %(purpose)s, %(tenant)s, %(thread_id)s, %(thread_position)s, %(source)s,
-        %(places)s, %(version)s, %(request_key)s, %(request_digest)s)
+        %(places)s, %(version)s, %(request_key)s, %(request_digest)s, %(traceparent)s)
 ON CONFLICT DO NOTHING RETURNING id
 
 -- name: keep_run
@@ -59,15 +60,29 @@ WHERE thread_id = %(thread_id)s AND coalesce(tenant, '') = coalesce(%(tenant)s, 
 ORDER BY thread_position DESC LIMIT 1
 
 -- name: newest_runs
-SELECT r.* FROM outlast.runs r
-WHERE workflow = %(workflow)s
-  AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
+-- The first tag is looked up, and the rest are checked. With no tag the planner drops the join.
+-- Runs are numbered within moments of their `created_at`, so a minute's margin misses none.
+WITH span AS MATERIALIZED (
+    SELECT CASE WHEN %(since)s::timestamptz IS NULL THEN 0
+                ELSE outlast.run_number_at(%(workflow)s, %(since)s - interval '1 minute') END AS low,
+           least(%(before)s::bigint, CASE WHEN %(until)s::timestamptz IS NULL THEN 2 ^ 62
+                ELSE outlast.run_number_at(%(workflow)s, %(until)s + interval '1 minute') END::bigint) AS high
+)
+SELECT r.* FROM outlast.runs r LEFT JOIN outlast.tags t
+    ON t.tag = (%(tags)s::text[])[1] AND t.number = r.number AND (%(tenant)s::text IS NULL OR t.tenant = %(tenant)s)
+   AND t.number >= (SELECT low FROM span) AND t.number < (SELECT high FROM span)
+WHERE workflow = %(workflow)s AND r.number >= (SELECT low FROM span) AND r.number < (SELECT high FROM span)
+  AND (%(tags)s::text[] IS NULL OR t.tag IS NOT NULL AND ARRAY(SELECT tag FROM outlast.tags WHERE run_id = id) @> %(tags)s)
+  AND (%(tenant)s::text IS NULL OR r.tenant = %(tenant)s)
   AND (%(kind)s::text IS NULL OR kind = %(kind)s)
   AND (%(purpose)s::text IS NULL OR purpose = %(purpose)s)
   AND (%(thread_id)s::text IS NULL OR thread_id = %(thread_id)s)
   AND (%(status)s::text IS NULL OR status = %(status)s)
-  AND (%(before)s::bigint IS NULL OR number < %(before)s)
-ORDER BY number DESC LIMIT %(limit)s
+  AND (%(stop)s::text IS NULL OR stop = %(stop)s)
+  AND (%(failure)s::text IS NULL OR failure = %(failure)s)
+  AND (%(since)s::timestamptz IS NULL OR created_at >= %(since)s)
+  AND (%(until)s::timestamptz IS NULL OR created_at < %(until)s)
+ORDER BY r.number DESC LIMIT %(limit)s
 
 -- name: save_change
 SELECT *, outlast.stop_of(%(claimed)s) AS stop FROM outlast.save_change(%(change)s, %(was)s, %(now)s, %(payloads)b)
@@ -170,14 +185,15 @@ SELECT outlast.stop_of(run_id) AS stop FROM outlast.tasks WHERE run_id = %(run_i
 SELECT name FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s FOR SHARE
 
 -- name: add_preview
-INSERT INTO outlast.previews (run_id, task, place, payload)
-SELECT run_id, name, ARRAY[%(since)s, attempt, %(number)s], %(payload)s
+INSERT INTO outlast.previews (run_id, task, place, payload, is_detail)
+SELECT run_id, name, ARRAY[%(since)s, attempt, %(number)s], %(payload)s, %(is_detail)s
 FROM outlast.tasks WHERE run_id = %(run_id)s AND name = %(name)s AND attempt = %(attempt)s
 ON CONFLICT DO NOTHING
 
 -- name: read_previews
 SELECT place, at, payload FROM outlast.previews
-WHERE run_id = %(run_id)s AND place > %(after)s::int[] AND place[1] <= %(through)s ORDER BY place LIMIT %(limit)s
+WHERE run_id = %(run_id)s AND place > %(after)s::int[] AND place[1] <= %(through)s AND (%(is_detail)s OR NOT is_detail)
+ORDER BY place LIMIT %(limit)s
 
 -- name: now
 SELECT outlast.now()

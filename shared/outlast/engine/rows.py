@@ -47,6 +47,8 @@ class Run(_Table):
     request_key: bytes | None
     request_digest: bytes | None
     superseded: bool
+    failure: str | None
+    traceparent: str | None
 
     @classmethod
     def of(cls, row: Row) -> Self:
@@ -54,8 +56,8 @@ class Run(_Table):
 
     @property
     def trace_id(self) -> str:
-        """Derived from the id, so every worker agrees on it with nothing stored or sent."""
-        return hashlib.sha256(self.id.encode()).hexdigest()[:32]
+        """Its caller's, or else derived from the id, so every worker agrees on it with nothing stored or sent."""
+        return self.traceparent[3:35] if self.traceparent else hashlib.sha256(self.id.encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from pydantic_core import to_json
 
@@ -42,6 +43,7 @@ class NewRun:
     evidence: Sequence[str] = ()  # the runs that it is erased with
     places: int = 1  # the runs that it will have open at once
     starts: int = 1  # and in all
+    traceparent: str | None = None
 
 
 def new_id(prefix: str) -> str:
@@ -69,6 +71,8 @@ def start(
         if locked.run.sequence == 0:
             locked.append("run_started", new.data, payload)
             locked.call(keep)
+            if "retry_after" in new.data:  # it waits to begin, which counts from now
+                locked.decide()
         return locked.run
 
     try:
@@ -115,20 +119,23 @@ def last_of_thread(engine: Engine, tenant: str | None, thread_id: str) -> Run | 
     return Run.of(row) if row else None
 
 
-def newest(
-    engine: Engine,
-    workflow: str,
-    limit: int,
-    *,
-    tenant: str | None = None,
-    kind: str | None = None,
-    purpose: str | None = None,
-    status: str | None = None,
-    thread_id: str | None = None,
-    before: int | None = None,
-) -> list[Run]:
-    filters = {"tenant": tenant, "kind": kind, "status": status, "thread_id": thread_id, "before": before}
-    rows = engine.database.all(SQL["newest_runs"], workflow=workflow, limit=limit, purpose=purpose, **filters)
+@dataclass(frozen=True, kw_only=True)
+class Filters:
+    tenant: str | None = None
+    kind: str | None = None
+    purpose: str | None = None
+    status: str | None = None
+    stop: str | None = None
+    failure: str | None = None
+    thread_id: str | None = None
+    tags: list[str] | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    before: int | None = None  # a run's number
+
+
+def newest(engine: Engine, workflow: str, limit: int, filters: Filters) -> list[Run]:
+    rows = engine.database.all(SQL["newest_runs"], workflow=workflow, limit=limit, **vars(filters))
     return [Run.of(row) for row in rows]
 
 
@@ -162,7 +169,8 @@ def cancel(engine: Engine, run: Run, by: str) -> Run:
 
     def end(locked: LockedChange) -> Run:
         # Their task may have been recorded meanwhile.
-        current = locked.session.one(SQL["read_previews"], run_id=run.id, after=[0], through=run.sequence, limit=1)
+        first = {"after": [0], "through": run.sequence, "limit": 1, "is_detail": False}
+        current = locked.session.one(SQL["read_previews"], run_id=run.id, **first)
         locked.cancel(by, payload if current else None)
         return locked.run
 

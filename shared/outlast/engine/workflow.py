@@ -1,6 +1,6 @@
 """What a workflow is: a pure function from a state and an event to a state and commands."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
@@ -142,6 +142,9 @@ class Workflow(Generic[State]):
     decide: Callable[[State | None, Event], tuple[State, Sequence[Command]]]
     is_suspended: Callable[[State], bool] = lambda state: False
     reported: tuple[str, ...] = ()  # the fields of its state that a parent learns at its end
+    is_announced: bool = False  # others may be told of its events
+    # Of a run's parent, its state and an event: the detached children that commit with it, though no command asks.
+    notices: Callable[[str | None, Json, Event], Iterable[StartChild]] = lambda parent, state, event: ()
     _last: list[tuple[Json, State]] = field(default_factory=list, init=False, compare=False)
 
     def load(self, stored: Json) -> State:

@@ -1,15 +1,16 @@
-"""SQS and Scheduler on moto."""
+"""SQS, Scheduler and EventBridge on moto."""
 
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import get_args
 
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 
 from outlast.aws.clients import Clients
+from outlast.aws.events import SOURCE
 from outlast.aws.scheduler import AT_FORMAT
 from outlast.engine.workflow import Queue
 from outlast.local.wsgi import serving
@@ -68,3 +69,15 @@ class ScheduleClock:
                 self._clients.sqs.send_message(QueueUrl=url, MessageBody=body)
                 scheduler.delete_schedule(GroupName=self._group, Name=name)
                 del self._known[name]
+
+
+def watch_bus(clients: Clients, name: str, queue_name: str) -> str:
+    """Make the bus if it is missing, and a queue that gets what Outlast puts on it. Returns the queue's URL."""
+    events, url = clients.events, clients.sqs.create_queue(QueueName=queue_name)["QueueUrl"]
+    with suppress(events.exceptions.ResourceAlreadyExistsException):
+        if name != "default":
+            events.create_event_bus(Name=name)
+    events.put_rule(Name=queue_name, EventBusName=name, EventPattern=json.dumps({"source": [SOURCE]}))
+    arn = clients.sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["QueueArn"])["Attributes"]["QueueArn"]
+    events.put_targets(Rule=queue_name, EventBusName=name, Targets=[{"Id": "terminal", "Arn": arn}])
+    return url

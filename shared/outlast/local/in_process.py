@@ -1,7 +1,7 @@
 """A whole deployment in the test's own process: the real handlers on real Postgres, a message at a time."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from datetime import datetime, timedelta
@@ -26,7 +26,10 @@ from outlast.local.errors import require_local_extra
 from outlast.local.lambda_events import Context, http_event, sqs_event
 from outlast.local.memory import MemoryCloud
 from outlast.local.postgres import temporary_postgres
+from outlast.local.samples import start_from_sample
+from outlast.loop.audience import Audience, EventType
 from outlast.loop.notify import Webhook
+from outlast.wire import Run
 from outlast_functions import activity, api, migrate, sweeper, workflow
 
 URL = "http://outlast.test"
@@ -69,12 +72,16 @@ class Deployment:
         chain: bool = False,
         webhook_url: str | None = None,
         webhook_secret: str = "",
+        webhook_events: Sequence[EventType] | None = None,
+        event_bus: str | None = None,
     ) -> None:
+        audience = Audience.of(webhook_events, event_bus, has_webhook=bool(webhook_url))
         self._database_url = database_url
         self._chain = chain
-        self._webhook = Webhook(webhook_url, webhook_secret, URL) if webhook_url else None
+        self._webhook = Webhook(webhook_url, webhook_secret, audience.webhook_events) if webhook_url else None
         self._crashes: list[str] = []
         self._cloud = self._new_cloud()
+        self._cloud.audience, self.bus_events = audience, self._cloud.bus_events
         self._engine, self._services = self._new_engine(), Services(self._new_engine())
         self._api_lock = threading.Lock()
         self._worker: tuple[Worker, _Activities] | None = None
@@ -96,6 +103,12 @@ class Deployment:
         self._manifest = manifest_of(harness)
         migrate.handle(self._engine.database, self._manifest, self.api_key)
         follow_manifest(self._engine)  # as the next sweep would
+
+    def start_from(self, sample: dict[str, Any], kind: str, *, tenant: str | None = None) -> list[Run]:
+        """Start what the construct's `start_from` would, for Lambda's SQS event or an EventBridge event."""
+        with self._api_lock:
+            ids = start_from_sample(self._services, sample, kind, tenant)
+        return [*map(self.client.get, ids)]
 
     def crash_next(self, step: Crashable) -> None:
         """Lose the worker in the next such step, after its work is done and before that is recorded."""
@@ -142,7 +155,7 @@ class Deployment:
 
     def _new_worker(self) -> tuple[Worker, _Activities]:
         engine = self._new_engine()
-        activities = _Activities(engine, self._harness, self._webhook, URL)
+        activities = _Activities(engine, self._harness, self._webhook, URL, self._cloud)
         activities.crashes = self._crashes
         worker = Worker(engine, activities, lease_seconds=LEASE_SECONDS, chain=self._chain, pause=lambda _: None)
         return worker, activities

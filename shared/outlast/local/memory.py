@@ -1,20 +1,25 @@
-"""SQS, Scheduler, S3 and KMS in memory, on the test clock."""
+"""SQS, Scheduler, S3, KMS and an event bus in memory, on the test clock."""
 
 import heapq
 import itertools
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
+from outlast.aws.events import SOURCE
 from outlast.deployment import assemble
 from outlast.engine.core import Engine
 from outlast.engine.database import Database
 from outlast.engine.ports import Message
 from outlast.engine.sealing import LocalMasterKey
+from outlast.engine.workflow import Json
+from outlast.loop.audience import Audience
 
 
 class MemoryCloud:
     def __init__(self, now: Callable[[], datetime]) -> None:
         self._now = now
+        self.audience = Audience()
+        self.bus_events: list[Json] = []
         self._order = itertools.count()
         self._waiting: list[tuple[datetime, int, Message]] = []
         self._schedules: set[str] = set()
@@ -42,8 +47,11 @@ class MemoryCloud:
             del self.blobs[key]
         return len(keys)
 
+    def publish(self, type: str, at: datetime, detail: Json) -> None:
+        self.bus_events.append({"source": SOURCE, "detail-type": type, "time": at.isoformat(), "detail": detail})
+
     def engine(self, database: Database) -> Engine:
-        return assemble(database, self, self, self, self.master)
+        return assemble(database, self, self, self, self.master, self.audience)
 
     def hold(self, message: Message, until: datetime) -> None:
         heapq.heappush(self._waiting, (until, next(self._order), message))

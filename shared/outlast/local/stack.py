@@ -4,17 +4,21 @@ import fcntl
 import os
 import secrets
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import psycopg
+from botocore.exceptions import BotoCoreError, ClientError
 from cryptography.exceptions import InvalidTag
 
 from outlast.api.keys import generate_key
+from outlast.api.resolver import Services
 from outlast.aws.clients import Clients
+from outlast.client.connection import ApiError
 from outlast.deployment import connect
 from outlast.engine.core import Engine
 from outlast.engine.keyring import DEPLOYMENT
@@ -25,6 +29,7 @@ from outlast.local import emulator, gateway, resources
 from outlast.local.errors import LocalError
 from outlast.local.pollers import Pollers
 from outlast.local.postgres import EmbeddedPostgres
+from outlast.local.samples import start_from_sample
 from outlast.local.sandboxes import Sandboxes
 from outlast.settings import Settings
 from outlast_functions import migrate, sweeper, telemetry, workflow
@@ -40,6 +45,14 @@ class Stack:
     settings: Settings
     sandboxes: Sandboxes
 
+    def try_sample(self, kind: str, sample: object) -> str:
+        """Says what became of it."""
+        with closing((engine := connect(self.settings)).database):
+            try:
+                return f"The sample's run: {', '.join(start_from_sample(Services(engine), sample, kind))}"
+            except ApiError as error:
+                return f"The sample started no run ({error.code}): {error.detail}"
+
 
 @contextmanager
 def running_stack(
@@ -52,6 +65,7 @@ def running_stack(
     endpoint_url: str | None = None,
     environment: Mapping[str, str] | None = None,
     concurrency: int = ACTIVITY_CONCURRENCY,
+    on_bus_event: Callable[[str], None] = lambda event: None,
 ) -> Iterator[Stack]:
     """`environment` adds to ours, for the settings and for the user's code."""
     harness = load_harness(app)
@@ -104,6 +118,8 @@ def running_stack(
         stack.callback(pollers.join)
         stack.callback(sandboxes.close)
         stack.callback(pollers.stop)
+        if settings.event_bus:
+            _show_bus(pollers, clients, settings, on_bus_event)
         pollers.poll(settings.queue_urls["workflow"], partial(workflow.handle, workflow_engine), 1)
         pollers.poll(settings.queue_urls["model"], sandboxes.invoke, concurrency)
         pollers.poll(settings.queue_urls["tool"], sandboxes.invoke, concurrency)
@@ -115,6 +131,18 @@ def running_stack(
         pollers.repeat(tick, TICK_SECONDS)
         stack.enter_context(gateway.serving(listener, partial(connect, settings)))
         yield Stack(url, api_key, settings, sandboxes)
+
+
+def _show_bus(pollers: Pollers, clients: Clients, settings: Settings, show: Callable[[str], None]) -> None:
+    def take(event: dict[str, Any]) -> dict[str, Any]:
+        show(event["Records"][0]["body"])
+        return {"batchItemFailures": []}
+
+    try:
+        url = emulator.watch_bus(clients, settings.event_bus or "", f"{settings.schedule_group}-bus")
+    except (BotoCoreError, ClientError) as error:
+        raise LocalError(f"Cannot set up the event bus: {error}") from None
+    pollers.poll(url, take, 1)
 
 
 @contextmanager

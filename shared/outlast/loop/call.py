@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from pydantic_ai import ToolApproved, ToolDefinition
 from pydantic_ai.exceptions import ToolFailed, ToolRetriesExceeded
@@ -11,6 +11,7 @@ from pydantic_ai.messages import ToolReturnPart
 from outlast.bridge.errors import describe
 from outlast.bridge.mcp_errors import failure_behind
 from outlast.bridge.messages import json_size
+from outlast.bridge.streaming import ShowEmitted
 from outlast.bridge.tool_step import Awaits, Denied, NotBegun, ToolResult, run_tool_step
 from outlast.engine.lease import may_go_on
 from outlast.engine.worker import Outcome
@@ -22,14 +23,15 @@ from outlast.loop.flow import TOOL_ATTEMPTS
 from outlast.loop.hooks import JudgedCall
 from outlast.loop.inner_calls import count_calls_inside
 from outlast.loop.outages import backoff, stops_all_work, wait_out
-from outlast.loop.policy import UNDECIDED, Deny, Verdict
+from outlast.loop.policy import UNDECIDED, Deny, Question, Verdict, unmet
 from outlast.loop.results import fit
 from outlast.loop.round import CallRecord
 from outlast.loop.runner import Overran
-from outlast.loop.state import APPROVAL, RESULT, RETRY
-from outlast.loop.step import Step, counted, failure, with_traceback
+from outlast.loop.state import RETRY
+from outlast.loop.step import Step, failure, with_traceback
 from outlast.loop.stops import interruption
 from outlast.loop.tools import MAX_RETRIES, declares, effect_of, is_unchanged, retries_of
+from outlast.loop.usage import counted
 
 
 @dataclass
@@ -38,6 +40,7 @@ class _Checks:
     call: CallRecord
     round: int
     tool: ToolDefinition | None = None
+    question: Question = field(default_factory=Question)
 
     def only_reads(self, tool: ToolDefinition) -> bool:
         return effect_of(tool) == "read_only"
@@ -73,7 +76,12 @@ class _Checks:
         # Opening the agent may have taken a while, and the run may have been stopped meanwhile.
         if effect_of(tool) != "read_only" and not may_go_on(self.step.engine.database, self.step.claim.task):
             raise Denied("Not run: the run was stopped first, or another worker has this call.")
-        return verdict == "ask"
+        if isinstance(verdict, Question) and not nested:
+            self.question = verdict
+            # Or an edit could turn a call that anyone may approve into one that only some may.
+            if self.call.decision and (needed := unmet(verdict.terms, self.call.decision)):
+                raise Denied(f"Not run: as it now stands, this call must be approved by {needed}.")
+        return isinstance(verdict, Question)
 
     async def _policy(self, tool: ToolDefinition, arguments: Json) -> Verdict:
         try:
@@ -95,13 +103,15 @@ def make_call(step: Step) -> list[Outcome]:
         return [*interruption(step.claim.stop), Outcome("tool_postponed", dict(step.claim.task.input))]
     key = hashlib.sha256(f"{round.begun_in or step.info.run_id}:{round.step}:{position}".encode()).hexdigest()[:32]
     approval = ToolApproved(override_args=call.decision.get("arguments")) if call.decision else None
-    checks = _Checks(step, call, round.step)
+    checks, opening = _Checks(step, call, round.step), step.opening
+    if live := step.live(position=position, attempt=step.claim.task.attempt):
+        opening = replace(opening, capabilities=[*opening.capabilities, ShowEmitted(live)])
 
     async def run() -> ToolResult | Awaits:
         CURRENT_CALL.set(CallInfo(**vars(step.info), key=key, step=round.step, **step.offered.call_info))
         count_calls_inside(step.info.run_id, call.id)
         history = step.warm.load(transcript.messages)
-        return await run_tool_step(step.opening, history, carry, call.id, checks, approval, answer)
+        return await run_tool_step(opening, history, carry, call.id, checks, approval, answer)
 
     def error_result(text: str, raised: Exception | None = None) -> ToolResult:
         return ToolResult([ToolReturnPart(call.tool, text, call.id, outcome="failed")], raised=raised)
@@ -122,8 +132,8 @@ def make_call(step: Step) -> list[Outcome]:
     if step.pending.unfinished:
         return step.pending.unfinished
     if isinstance(result, Awaits):
-        type, schema = APPROVAL if result.approval else RESULT, result.tool.parameters_json_schema
-        return [ask(type, round.step, position, call.id, call.tool, result.arguments, schema, result.metadata)]
+        person, schema = checks.question if result.approval else None, result.tool.parameters_json_schema
+        return [ask(person, round.step, position, call.id, call.tool, result.arguments, schema, result.metadata)]
     if result.raised:
         step.pending.raised = result.raised
         log_error("a tool raised", result.raised, run_id=step.info.run_id)
@@ -136,7 +146,7 @@ def make_call(step: Step) -> list[Outcome]:
     if usage := counted(result.effects.usage):
         data["usage"] = usage
     kept = {"kept": step.pending.kept} if step.pending.kept else {}
-    payload = {"parts": parts, "effects": result.effects.dump()} | kept
+    payload = {"parts": parts, "effects": result.effects.dump()} | kept | (live.to_record if live else {})
     completed = Outcome(
         "tool_completed", data, payload | ({"output": result.output} if result.output else {}), lasting=True
     )

@@ -32,6 +32,7 @@ class Feature:
     step: Sequence[str] = ()  # its `StepHooks`
     flow: Sequence[str] = ()  # functions that wrap the loop's `decide`
     suspended: Sequence[str] = ()  # functions of a state: whether it waits for a person, or None to leave that open
+    notices: Sequence[str] = ()  # a workflow's `notices`, which take the deployment's `Audience` first
     workflows: Sequence[str] = ()  # of runs that are not the loop's
     activities: Mapping[str, str] = field(default_factory=dict)  # that open no agent, by their task's type
     planners: Mapping[str, str] = field(default_factory=dict)  # of its jobs
@@ -77,7 +78,9 @@ def refuse_shared(what: str, declared: Iterable[tuple[str, Iterable[str]]], the_
 
 
 @cache
-def load_all(part: Literal["step", "flow", "suspended", "workflows", "api", "upkeep", "erases"]) -> Sequence[Any]:
+def load_all(
+    part: Literal["step", "flow", "suspended", "notices", "workflows", "api", "upkeep", "erases"],
+) -> Sequence[Any]:
     return [resolve_name(feature.package + name) for feature in features() for name in getattr(feature, part)]
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, TypeAlias
 
-from outlast.engine.workflow import Command, End, Event, Hasten, Json, OpenWait, Record, StartActivity
+from outlast.engine.workflow import Command, End, Event, Hasten, Json, OpenWait, Record, SetTimer, StartActivity
 from outlast.loop.limits import Limits
 from outlast.loop.state import APPROVAL, CALLS, PLACEHOLDER_BYTES, RESULT, Call, State, Waiting
 from outlast.loop.stored import LoopFacts
@@ -24,7 +24,7 @@ def decide(state: State | None, event: Event) -> Transition:
     data = event.data
     if state is None:
         state = State(Limits.model_validate(data["limits"]), data.get("facts", {}), tuple(data.get("labels", ())))
-        return _begin(state, event)
+        return put_off(state, event) or _begin(state, event)
     if "facts" in data:
         state = state.noting(data["facts"])
     if data.keys() & {"usage", "unpriced", "labels"}:
@@ -36,6 +36,14 @@ def decide(state: State | None, event: Event) -> Transition:
     transition = _TRANSITIONS.get(event.type)
     state, commands = transition(state, event) if transition else (state, [])
     return state, commands + _end_if_interrupted(state) if state.interrupted and not end_of(commands) else commands
+
+
+def put_off(state: State, first: Event) -> Transition | None:
+    """If it is to begin later. `start_due` then comes."""
+    if "waiting_for" not in first.data:
+        return None
+    waiting = Waiting(first.data["waiting_for"], first.sequence, first.sequence)
+    return replace(state, waiting=waiting), [SetTimer("start_due", first.data["retry_after"])]
 
 
 def _waiting(state: State, event: Event) -> State:
@@ -236,7 +244,8 @@ def _task_abandoned(state: State, event: Event) -> Transition:
 def _approval_requested(state: State, event: Event) -> Transition:
     signal = event.data["signal"]
     state = with_call(state, event.data["position"], status="waiting", signal=signal)
-    return state, [OpenWait(signal, APPROVAL, event.sequence, state.limits.approval_timeout), _notify(signal, 0)]
+    timeout = event.data.get("timeout", state.limits.approval_timeout)
+    return state, [OpenWait(signal, APPROVAL, event.sequence, timeout), _notify(signal, 0, 0)]
 
 
 def _result_requested(state: State, event: Event) -> Transition:
@@ -254,8 +263,7 @@ def _wait_closed(state: State, event: Event) -> Transition:
     return _finish(state, position, decision)
 
 
-def _notify(signal: str, failures: int) -> StartActivity:
-    delay = NOTIFY_PAUSES[failures - 1] if failures else 0
+def _notify(signal: str, failures: int, delay: float) -> StartActivity:
     input = {"signal": signal, "failures": failures}
     return StartActivity(f"notify:{failures}:{signal}", "notify", "tool", TOOL_ATTEMPTS, input, delay)
 
@@ -263,7 +271,15 @@ def _notify(signal: str, failures: int) -> StartActivity:
 def _notification_failed(state: State, event: Event) -> Transition:
     signal, failures = event.data["signal"], event.data["failures"] + 1
     still_open = any(call.signal == signal and call.status == "waiting" for call in state.calls)
-    return state, [_notify(signal, failures)] if still_open and failures <= len(NOTIFY_PAUSES) else []
+    pause = pause_after(failures, event.data)
+    return state, [_notify(signal, failures, pause)] if still_open and pause else []
+
+
+def pause_after(failures: int, reply: Json) -> float | None:
+    """Before the next try at telling someone. There is none once a webhook has said that it is gone."""
+    if failures > len(NOTIFY_PAUSES) or reply.get("status") == 410:
+        return None
+    return float(max(NOTIFY_PAUSES[failures - 1], reply.get("retry_after", 0)))
 
 
 _TRANSITIONS: dict[str, Callable[[State, Event], Transition]] = {
@@ -271,6 +287,7 @@ _TRANSITIONS: dict[str, Callable[[State, Event], Transition]] = {
     "turn_failed": _turn_failed,
     "turn_postponed": _turn_postponed,
     "turn_interrupted": _request_sent,
+    "start_due": lambda state, event: next_turn(replace(state, waiting=None)),
     "prepared": _prepared,
     "interrupt_requested": _interrupt_requested,
     "answered": _answered,

@@ -1,4 +1,4 @@
-"""Names that are stored in the clear: of kinds, routes, labels and tenants."""
+"""Names that are stored in the clear: of kinds, routes, labels, tags and tenants."""
 
 from collections.abc import Iterable
 from typing import Annotated
@@ -25,3 +25,8 @@ Label = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]{1,128}$"), AfterVa
 Slugs = Annotated[tuple[Slug, ...], Field(max_length=256, strict=False), AfterValidator(as_a_set)]
 Labels = Annotated[tuple[Label, ...], Field(max_length=256, strict=False), AfterValidator(as_a_set)]
 Plain = Annotated[str, Field(pattern=PLAIN)]
+TAG_NAME, TAG_VALUE = r"[A-Za-z0-9._-]{1,64}", r"[^\x00-\x1f\x7f-\x9f]{1,128}"
+Tags = Annotated[
+    dict[Annotated[str, Field(pattern=f"^{TAG_NAME}$")], Annotated[str, Field(pattern=f"^{TAG_VALUE}$")]],
+    Field(max_length=16),
+]

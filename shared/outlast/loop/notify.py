@@ -2,32 +2,41 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING
 
 import httpx2
 from standardwebhooks import Webhook as Signer
 
-from outlast.engine import waits
-from outlast.engine.core import Engine
+from outlast.engine import history, waits
 from outlast.engine.worker import Claim, Outcome
 from outlast.engine.workflow import Json
 from outlast.logs import log_error
 from outlast.loop.approvals import as_approval, link_path
+from outlast.loop.audience import APPROVAL_REQUESTED
+
+if TYPE_CHECKING:
+    from outlast.loop.worker import WorkerContext
 
 TIMEOUT_SECONDS = 15
+MAX_RETRY_AFTER_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
 class Webhook:
     url: str
     secret: str = field(repr=False)
-    api_url: str  # where its links lead
+    events: Collection[str]
 
-    def post(self, run_id: str, subject: str, type: str, data: Json) -> int | None:
-        """Returns the reply's status, if there was one. Every attempt for one subject has the same `webhook-id`."""
-        now = datetime.now(UTC)
-        body = json.dumps({"type": type, "timestamp": now.isoformat(), "data": data})
+    def post(self, run_id: str, subject: str, type: str, at: datetime, data: Json) -> Json:
+        """The reply's `status`, if any, and `retry_after`. Each attempt has the same `webhook-id` and body."""
+        now, body = (
+            datetime.now(UTC),
+            json.dumps({"type": type, "timestamp": at.astimezone(UTC).isoformat(), "data": data}),
+        )
         id = "msg_" + hashlib.sha256(f"{run_id} {subject}".encode()).hexdigest()[:32]
         headers = {
             "content-type": "application/json",
@@ -38,23 +47,36 @@ class Webhook:
         try:
             # Streamed, so that the reply's body is never read.
             with httpx2.stream("POST", self.url, content=body, headers=headers, timeout=TIMEOUT_SECONDS) as reply:
-                return reply.status_code
+                asked = min(_seconds_asked(reply.headers.get("retry-after", ""), now), MAX_RETRY_AFTER_SECONDS)
+                return {"status": reply.status_code} | ({"retry_after": asked} if asked > 0 else {})
         except httpx2.HTTPError as error:
             log_error("could not reach the webhook", error, run_id=run_id)
-            return None
+            return {"status": None}
 
 
-def notify(engine: Engine, webhook: Webhook | None, claim: Claim) -> list[Outcome]:
-    run, input = claim.run, claim.task.input
-    wait = waits.find(engine, run.id, input["signal"]) if webhook else None
-    if not webhook or not wait or wait.closed_as:
+def _seconds_asked(retry_after: str, now: datetime) -> float:
+    try:
+        return (
+            float(retry_after)
+            if retry_after.isdecimal()
+            else (parsedate_to_datetime(retry_after) - now).total_seconds()
+        )
+    except (TypeError, ValueError):
+        return 0
+
+
+def notify(worker: "WorkerContext", claim: Claim) -> list[Outcome]:
+    run, input, engine, webhook = claim.run, claim.task.input, worker.engine, worker.webhook
+    if not (webhook and APPROVAL_REQUESTED in webhook.events):
         return []
-    question = engine.codec.decode(wait.run_id, wait.question)
+    if not (wait := waits.find(engine, run.id, input["signal"])) or wait.closed_as:
+        return []
+    asked, question = history.event_at(engine, run.id, wait.request)
     data = as_approval(wait, question).model_dump(mode="json")
-    data |= {"kind": run.kind, "tenant": run.tenant, "link": webhook.api_url.rstrip("/") + link_path(wait, question)}
-    status = webhook.post(run.id, wait.signal, "approval.requested", data)
-    return [Outcome("notification_sent" if was_taken(status) else "notification_failed", input | {"status": status})]
+    data |= {"kind": run.kind, "tenant": run.tenant, "link": worker.api_url.rstrip("/") + link_path(wait, question)}
+    reply = webhook.post(run.id, wait.signal, APPROVAL_REQUESTED, asked.at, data)
+    return [Outcome("notification_sent" if was_taken(reply) else "notification_failed", input | reply)]
 
 
-def was_taken(status: int | None) -> bool:
-    return status is not None and 200 <= status < 300
+def was_taken(reply: Json) -> bool:
+    return 200 <= (reply["status"] or 0) < 300

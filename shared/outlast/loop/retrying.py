@@ -97,7 +97,7 @@ def _reopened(call: Call, record: CallRecord, *, in_flight: bool) -> Call:
     """The record is put right too. A decision stands, but today's policy is asked again."""
     if not (record.result or record.error) and (call.has_child or (in_flight and call.at_most_once)):
         record.error = _UNKNOWN
-    if record.result or record.error or record.denied is not None:
+    if record.is_finished:
         return replace(call, status="finished")
     record.judged, record.redone = None, record.redone or in_flight
     record.deferred = record.answer is not None

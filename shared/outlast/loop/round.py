@@ -29,6 +29,10 @@ class CallRecord:
     redone: bool = False
     last_error: str | None = None  # of a try that another is to follow
 
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.result or self.error) or self.denied is not None
+
     @classmethod
     def of(cls, stored: Json) -> "CallRecord":
         return cls(**{name: value for name, value in stored.items() if name in cls.__dataclass_fields__})
@@ -43,15 +47,21 @@ class Round:
     begun_in: str | None = None  # the run that this one retries, whose keys its calls keep
     recorded_parts: dict[tuple[int, int], Json] = field(default_factory=dict)  # by event and index
 
-    def apply(self, event: StoredEvent, payload: Json) -> None:
-        data = event.data
+    @classmethod
+    def resumed(cls, stored: Json) -> "Round":
+        calls, at = [CallRecord.of(call) for call in stored["calls"]], datetime.fromisoformat(stored["at"])
+        return cls(stored["step"], calls, at, stored["planned"], stored["begun_in"])
+
+    def position_of(self, event: StoredEvent) -> int | None:
+        """Of the call that the event is about."""
         if event.type in ("wait_answered", "wait_expired"):
-            call = next((call for call in self.calls if call.signal == data["signal"]), None)
-        else:
-            call = self.calls[data["position"]] if "position" in data else None
-        if not call:
+            return next((at for at, call in enumerate(self.calls) if call.signal == event.data["signal"]), None)
+        return event.data.get("position")
+
+    def apply(self, event: StoredEvent, payload: Json) -> None:
+        if (position := self.position_of(event)) is None:
             return
-        self.at = event.at
+        call, data, self.at = self.calls[position], event.data, event.at
         match event.type:
             case "approval_requested":
                 call.signal = data["signal"]

@@ -15,6 +15,7 @@ OF_AN_AGENT = ("agent", "draw", "probe", "replay")  # the purposes of the runs i
 # The room kept in a request for each call's error result, should its real one not fit.
 PLACEHOLDER_BYTES = 400
 OUTAGE, RETRY = "outage", "retry"  # what a step waits for: something that is down, or the next try of a tool
+START = "start"  # or the time at which its run is to begin
 # What a wait is for. Its signal begins with this too.
 APPROVAL, RESULT = "tool_approval", "tool_result"
 

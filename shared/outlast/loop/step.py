@@ -11,11 +11,10 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic_ai import RunUsage, ToolDefinition, UsageLimits
+from pydantic_ai import ToolDefinition, UsageLimits
 
 from outlast.bridge.boundary import INTERCEPTORS, Interceptor
 from outlast.bridge.errors import describe, traceback_of
@@ -24,6 +23,7 @@ from outlast.bridge.requests import Halt
 from outlast.bridge.toolbox import Toolbox
 from outlast.bridge.warm import WarmMessages
 from outlast.engine.core import Engine
+from outlast.engine.previews import PreviewWriter
 from outlast.engine.rows import Run
 from outlast.engine.worker import Claim, Outcome
 from outlast.engine.workflow import Json
@@ -31,6 +31,7 @@ from outlast.logs import log_error, show_traceback
 from outlast.loop.context import RunInfo
 from outlast.loop.definition import Definition
 from outlast.loop.hooks import Adds, BuiltIn, JudgedCall, Offered, StepHooks, agreed
+from outlast.loop.live import Live, as_plain_text, is_text
 from outlast.loop.policy import Deny, Policy, Rules, ToolCall, Verdict, strictest
 from outlast.loop.profile import FeatureOptions, LoopProfile
 from outlast.loop.state import OUTAGE, State
@@ -45,7 +46,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAX_FAILURE_CHARS = 2000
-_COUNTED = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
 @dataclass
@@ -209,6 +209,21 @@ class Step:
 
         return self.worker.runner.run(as_this_step(), timeout, revoked, lambda: self.pending.more_time)
 
+    def live(self, **where: int) -> Live | None:
+        if not self.task.stream:
+            return None
+        previews, sink = PreviewWriter(self.engine, self.claim), self.harness.on_live
+
+        def show(item: Json) -> None:
+            previews.write(item, is_detail=not is_text(item))
+            try:
+                if sink and is_text(item):
+                    sink(self.info, as_plain_text(item))
+            except Exception as error:
+                log_error("`on_live` failed", error, run_id=self.info.run_id)
+
+        return Live(show, **where)
+
     @contextmanager
     def our_own_work(self, *but: type[Exception]) -> Iterator[None]:
         """Inside a tool call. An outage there is no result for the model to read: it loses the attempt."""
@@ -273,16 +288,6 @@ def info_of(run: Run, stored: Json) -> RunInfo:
     return RunInfo(
         run_id=run.id, tenant=run.tenant, session=task.session, context=context, agent=task.agent, draw=task.draw
     )
-
-
-def uncounted(counts: Json) -> RunUsage:
-    cost = Decimal(counts["cost_usd_micros"]) / 1_000_000 if "cost_usd_micros" in counts else None
-    return RunUsage(**{name: counts[name] for name in _COUNTED if name in counts}, cost=cost)
-
-
-def counted(usage: RunUsage) -> Json:
-    counts = {name: getattr(usage, name) for name in _COUNTED if getattr(usage, name)}
-    return counts if usage.cost is None else counts | {"cost_usd_micros": round(usage.cost * 1_000_000)}
 
 
 def failure(type: str, code: str, cause: BaseException | str, **data: object) -> Outcome:

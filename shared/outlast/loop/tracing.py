@@ -4,6 +4,7 @@ import os
 from contextlib import AbstractContextManager
 
 from opentelemetry import trace
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from outlast.engine.worker import Claim
 
@@ -12,11 +13,10 @@ FLUSH_MILLISECONDS = 2000
 
 def step_span(claim: Claim) -> AbstractContextManager[trace.Span]:
     run, task = claim.run, claim.task
-    sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
-    parent = trace.SpanContext(int(run.trace_id, 16), int(run.trace_id[:16], 16), is_remote=True, trace_flags=sampled)
+    traceparent = run.traceparent or f"00-{run.trace_id}-{run.trace_id[:16]}-01"
     return trace.get_tracer("outlast").start_as_current_span(
         f"{run.kind} {task.type}",
-        context=trace.set_span_in_context(trace.NonRecordingSpan(parent)),
+        context=TraceContextTextMapPropagator().extract({"traceparent": traceparent}),
         attributes={
             "gen_ai.agent.name": run.kind,
             "outlast.run_id": run.id,

@@ -116,8 +116,7 @@ class Transcript:
         vars(self).update({name: resumed[name] for name in _RESUMED})
         self.steers, self.failed_usage = [*self.steers, *steers], Counter(self.failed_usage)
         if round := resumed["round"]:
-            calls, at = [CallRecord.of(call) for call in round["calls"]], datetime.fromisoformat(round["at"])
-            self.round = Round(round["step"], calls, at, round["planned"], round["begun_in"])
+            self.round = Round.resumed(round)
 
     def as_earlier(self, messages: list[Json]) -> LoopTask:
         """For a run that goes on from these of its messages."""
@@ -249,7 +248,11 @@ class Transcripts:
         return transcript
 
 
-def reply_text(event: StoredEvent, entry: Json) -> str:
+def reply_parts(event: StoredEvent, entry: Json) -> list[Json]:
     """Of a `turn_completed` event and its payload."""
-    replies = entry["messages"][event.data["reply_at"] - entry["keep"] :][:1]
-    return "".join(part["content"] for reply in replies for part in reply["parts"] if part["part_kind"] == "text")
+    replies = entry["messages"][event.data["reply_at"] - entry["keep"] :][:1] if "reply_at" in event.data else []
+    return [part for reply in replies for part in reply["parts"]]
+
+
+def reply_text(event: StoredEvent, entry: Json) -> str:
+    return "".join(part["content"] for part in reply_parts(event, entry) if part["part_kind"] == "text")

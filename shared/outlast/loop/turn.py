@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import random
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -19,21 +18,21 @@ from outlast.bridge.requests import Halt, RequestGate
 from outlast.bridge.settling import RoundResults
 from outlast.bridge.streaming import StreamingGate, can_stream
 from outlast.bridge.submissions import InvalidResult
-from outlast.engine.previews import PreviewWriter
 from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.logs import log_error, logger
 from outlast.loop.approvals import ask
 from outlast.loop.hooks import JudgedCall
-from outlast.loop.live import LiveText
+from outlast.loop.live import Live
 from outlast.loop.outages import has_timed_out, seconds_left, stops_all_work, wait_out
-from outlast.loop.policy import UNDECIDED, Deny, Verdict
+from outlast.loop.policy import UNDECIDED, Deny, Question, Verdict
 from outlast.loop.provider_tools import may_offer
 from outlast.loop.runner import Overran
-from outlast.loop.state import APPROVAL, PLACEHOLDER_BYTES
-from outlast.loop.step import Step, counted, failure, uncounted
+from outlast.loop.state import PLACEHOLDER_BYTES
+from outlast.loop.step import Step, failure
 from outlast.loop.stored import LoopFacts
 from outlast.loop.tools import declares, fingerprint, is_safe_to_repeat, runs_side_by_side
+from outlast.loop.usage import counted, uncounted
 from outlast.text import first_bytes
 
 MAX_RETRY_AFTER_SECONDS = 24 * 3600
@@ -42,7 +41,8 @@ SHORT_REASON_BYTES = 256
 
 def take_turn(step: Step) -> list[Outcome]:
     harness, task, transcript, recovery = step.harness, step.claim.task, step.transcript, step.profile.model_recovery
-    live = LiveText(_live_writer(step), step.state.turns, _attempt(step)) if step.task.stream else None
+    if live := step.live(turn=step.state.turns, attempt=_attempt(step)):
+        live.start()
     model_step = ModelStep(
         _gate(step, live),
         transcript.so_far,
@@ -85,6 +85,8 @@ def take_turn(step: Step) -> list[Outcome]:
             )
         return outcomes
     outcomes = _outcomes(step, turn, verdicts, counted(model_step.spent), model_step.gate.request_bytes)
+    if live and outcomes[0].payload:
+        outcomes[0].payload.update(live.to_record)
     if withheld := model_step.gate.withheld:
         outcomes[0].data["withheld"] = withheld
     if mends := model_step.gate.mender.mends:
@@ -96,26 +98,12 @@ def _attempt(step: Step) -> int:
     return step.state.failed_attempts + step.claim.task.attempt
 
 
-def _live_writer(step: Step) -> Callable[[Json], None]:
-    previews, sink = PreviewWriter(step.engine, step.claim), step.harness.on_live
-
-    def show(item: Json) -> None:
-        previews.write(item)
-        try:
-            if sink:
-                sink(step.info, dict(item))
-        except Exception as error:
-            log_error("`on_live` failed", error, run_id=step.info.run_id)
-
-    return show
-
-
-def _gate(step: Step, live: LiveText | None) -> RequestGate:
+def _gate(step: Step, live: Live | None) -> RequestGate:
     run, limits, profile = step.claim.run, step.state.limits, step.profile
     # Only a streamed response leaves something to recover.
     streams = (live or profile.model_recovery) and not LoopFacts.of(step.facts).unstreamed
     streams = streams and can_stream(step.model or step.definition.agent.model)
-    return (partial(StreamingGate, on_text=live.add if live else lambda _: None) if streams else RequestGate)(
+    return (partial(StreamingGate, viewer=live) if streams else RequestGate)(
         warm=step.warm,
         may_offer=partial(may_offer, step),
         temperature=step.harness.temperature,
@@ -204,9 +192,9 @@ def _outcomes(step: Step, turn: Turn, verdicts: list[Verdict], usage: Json, requ
         data["room"] = request_cap - request_bytes - reply_bytes
     entry["calls"] = [_for_the_round(step, *pair) for pair in judged]
     asks = [
-        ask(APPROVAL, step.state.rounds, position, call.id, call.name, call.arguments, call.tool.parameters_json_schema)
+        ask(verdict, step.state.rounds, position, call.id, call.name, call.arguments, call.tool.parameters_json_schema)
         for position, (call, verdict) in enumerate(judged)
-        if verdict == "ask" and call.tool and call.arguments is not None
+        if isinstance(verdict, Question) and call.tool and call.arguments is not None
     ]
     return [Outcome("turn_completed", data, entry), *asks]
 
@@ -223,9 +211,9 @@ async def _judge(step: Step, calls: list[RequestedCall], spent: Json) -> list[Ve
                 if verdict == "allow" and call.tool and call.arguments is not None:
                     verdict = await step.consult_policy(call.tool, call.arguments, step.state.rounds, usage)
                     if verdict == "allow" and call.tool.kind == "unapproved":
-                        verdict = "ask"
+                        verdict = Question()
                 verdict = step.judged(JudgedCall(position, call.id, call.name, call.tool, verdict, call.sent))
-                verdicts.append("allow" if verdict == "ask" and call.arguments is None else verdict)
+                verdicts.append("allow" if isinstance(verdict, Question) and call.arguments is None else verdict)
     return verdicts + [UNDECIDED] * (len(calls) - len(verdicts))
 
 
@@ -248,7 +236,7 @@ def _for_the_flow(step: Step, call: RequestedCall, verdict: Verdict) -> Json:
         else None,
         **{flag: declares(call.tool, flag) for flag in ("at_most_once", "interruptible")},
     }
-    status = "waiting" if verdict == "ask" else "ready"
+    status = "waiting" if isinstance(verdict, Question) else "ready"
     return {"status": status, "digest": step.digest(identity)} | {flag: value for flag, value in flags.items() if value}
 
 

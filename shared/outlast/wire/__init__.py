@@ -22,6 +22,11 @@ class Approval(BaseModel):
     deadline: datetime
     href: str = Field(description="The path to post the decision to.")
     metadata: dict[str, Any] | None = Field(None, description="Of the tool's `ApprovalRequired` or `CallDeferred`.")
+    reason: str | None = Field(None, description="Why the policy asks.")
+    groups: list[str] = Field([], description="Only a key that is in all of them may decide it.")
+    not_starter: bool = Field(False, description="The key that started the run may not decide it.")
+    tool_call_id: str | None = Field(None, description="The model's, which may use it for other calls too.")
+    position: int | None = Field(None, description="Of the call, in its round.")
 
 
 class Usage(BaseModel):
@@ -57,6 +62,7 @@ class RunSummary(BaseModel):
     is_function: bool = Field(False, description="It runs a `harness.workflow`, so it has no conversation.")
     profile_version: str | None = Field(description="Of the overlay that was active when it began.")
     tenant: str | None
+    tags: dict[str, str] = {}
     status: Status
     stop: str | None = Field(description="Why it ended. More reasons may be added.")
     usage: Usage
@@ -92,7 +98,7 @@ class Delegation(BaseModel):
 
 
 class Waiting(BaseModel):
-    reason: str = Field(description="`outage`, `retry`, `budget` or `cache`. More may be added.")
+    reason: str = Field(description="`outage`, `retry`, `budget`, `cache` or its `start`. More may be added.")
     cause: str | None = Field(description="The last error.")
     since: datetime
     retry_at: datetime
@@ -156,6 +162,7 @@ class Key(BaseModel):
     name: str
     role: Role
     tenant: str | None
+    groups: list[str] = []
     created_at: datetime
     revoked_at: datetime | None
 

@@ -5,7 +5,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from outlast.engine.workflow import Command, Event, Hook, Json, Send, SetTimer, StartActivity, StartChild, Workflow
+from outlast.engine.workflow import (
+    Command,
+    Event,
+    Hook,
+    Json,
+    Record,
+    Send,
+    SetTimer,
+    StartActivity,
+    StartChild,
+    Workflow,
+)
 from outlast.features.agents import AgentFacts, OpStart
 from outlast.features.agents.options import Timing
 from outlast.features.agents.state import AGENT, STATE, Held, Op, State
@@ -34,7 +45,10 @@ def decide(state: State | None, event: Event) -> Transition:
     elif event.type not in _TRANSITIONS:
         return state, []
     state = replace(state, now=max(state.now, event.data.get("time", 0)))
+    was_parked_for = state.parked_at and state.parked_for
     state, commands = _TRANSITIONS[event.type](state, event.data)
+    if state.parked_at and state.parked_for != was_parked_for:  # once, however often it tries again
+        commands.append(Record("parked", {"reason": state.parked_for}))
     for go_on in (_unpark, _start_due_pass, _start_next_op, _set_timer):
         state, more = go_on(state)
         commands += more
@@ -366,4 +380,4 @@ _TRANSITIONS: dict[str, Callable[[State, Json], Transition]] = {
     "pass_requested": _start_pass,
 }
 
-NAMED_AGENT = Workflow(AGENT, STATE, decide)
+NAMED_AGENT = Workflow(AGENT, STATE, decide, is_announced=True)

@@ -57,3 +57,13 @@ SELECT p.* FROM outlast.agents a, outlast.pauses_of(a) p WHERE run_id = %(run_id
 
 -- name: resume_past
 UPDATE outlast.agents SET resumed_past = %(number)s WHERE run_id = %(run_id)s
+
+-- name: senders
+-- Of a message, and of each retry of it by `now`. An op follows its message closely, so this reads from the end.
+SELECT data->>'by' AS by FROM outlast.events
+WHERE run_id = %(run_id)s AND at <= %(now)s
+  AND (type = 'message_received' AND data->>'id' = %(id)s OR type = 'retry_requested' AND data->>'message' = %(id)s)
+  AND sequence >= (
+      SELECT sequence FROM outlast.events WHERE run_id = %(run_id)s AND type = 'message_received' AND data->>'id' = %(id)s
+      ORDER BY sequence DESC LIMIT 1
+  )

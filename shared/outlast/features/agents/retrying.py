@@ -1,5 +1,7 @@
 """The retry of a named agent's op is its next op."""
 
+from collections.abc import Sequence
+
 from outlast.api.admission import admit
 from outlast.api.hooks import ApiHooks
 from outlast.api.problems import Problem
@@ -9,7 +11,7 @@ from outlast.engine.change import LockedChange
 from outlast.engine.rows import Run
 from outlast.engine.workflow import Json
 from outlast.features.agents import AgentFacts
-from outlast.features.agents.directory import state_of, tell
+from outlast.features.agents.directory import SQL, state_of, tell
 from outlast.loop.limits import Limits
 from outlast.loop.stored import facts_in
 
@@ -35,6 +37,13 @@ class OpsApi(ApiHooks):
             return f"{locked.run.id}:s{tell(locked, 'retry_requested', by=request.key.id, **again).ops}"
 
         return runs.find(engine, engine.change(source.parent, start))
+
+    def senders(self, run: Run) -> Sequence[str]:
+        """Of the message that an op works on, and of a retry."""
+        if not ((op := AgentFacts.of(facts_in(run.state)).op) and op["message"]):
+            return ()
+        rows = request.engine.database.all(SQL["senders"], run_id=run.parent, id=op["message"], now=run.created_at)
+        return [row["by"] for row in rows]
 
     def summary(self, run: Run) -> Json:
         return {"retry_of": source} if (source := _resumed_by(run.parent, run.state)) else {}

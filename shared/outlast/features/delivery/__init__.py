@@ -1,4 +1,4 @@
-"""Hand a segment's result to the app: to the log, to the operator's webhook, or to a function."""
+"""Hand a segment's result to the app: to the log, the operator's webhook or a function. Tell others of events too."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,6 +47,7 @@ FEATURE = Feature(
     event_fields=["error"],
     step=[".step:NoteWhatToDeliver"],
     flow=[".flow:with_delivery"],
+    notices=[".notices:notices"],
     workflows=[".flow:DELIVERY"],
     activities={"deliver": ".step:deliver"},
 )

@@ -2,14 +2,16 @@
 
 from pydantic import TypeAdapter
 
-from outlast.engine.workflow import Command, End, Event, StartActivity, StartChild, Workflow
+from outlast.engine.workflow import Command, End, Event, Hook, StartActivity, StartChild, Workflow
 from outlast.features.agents import AgentFacts
 from outlast.features.delivery import DeliveryFacts
 from outlast.features.followups import FollowupFacts
 from outlast.features.sampling import SamplingFacts
 from outlast.features.spend import SpendFacts
-from outlast.loop.flow import NOTIFY_PAUSES, TOOL_ATTEMPTS, Decide, Transition, end_of
+from outlast.loop.flow import TOOL_ATTEMPTS, Decide, Transition, end_of, pause_after
 from outlast.loop.state import State
+
+_RELEASE = Hook("release_notice", {})
 
 
 def with_delivery(inner: Decide) -> Decide:
@@ -42,15 +44,18 @@ def _delivery(state: State, end: End) -> list[Command]:
 def _decide_delivery(state: dict[str, int] | None, event: Event) -> tuple[dict[str, int], list[Command]]:
     """A run of its own, so that a receiver that is down holds up no run and no inbox."""
     if state is None:
-        failures = 0
-    elif event.type in ("delivery_failed", "task_abandoned"):
-        failures = state["failures"] + 1
-    else:
-        return state, [End("completed", "completed")] if event.type == "delivered" else []
-    if failures > len(NOTIFY_PAUSES):
-        return {"failures": failures}, [End("failed", "failed")]
-    delay = NOTIFY_PAUSES[failures - 1] if failures else 0
-    return {"failures": failures}, [StartActivity(f"deliver:{failures}", "deliver", "tool", TOOL_ATTEMPTS, delay=delay)]
+        return {"failures": 0}, [_attempt(0, 0)]
+    if event.type == "delivered":
+        return state, [_RELEASE, End("completed", "completed")]
+    if event.type not in ("delivery_failed", "task_abandoned"):
+        return state, []
+    failures = state["failures"] + 1
+    pause = pause_after(failures, event.data)
+    return {"failures": failures}, [_attempt(failures, pause)] if pause else [_RELEASE, End("failed", "failed")]
+
+
+def _attempt(failures: int, delay: float) -> StartActivity:
+    return StartActivity(f"deliver:{failures}", "deliver", "tool", TOOL_ATTEMPTS, delay=delay)
 
 
 DELIVERY = Workflow("delivery", TypeAdapter(dict[str, int]), _decide_delivery)

@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from outlast.engine import history
+from outlast.engine.keyring import Erased
+from outlast.engine.rows import StoredEvent
 from outlast.engine.worker import Claim, Outcome
+from outlast.engine.workflow import Json
 from outlast.features.agents import directory
 from outlast.features.agents.options import is_silent
 from outlast.features.delivery import Delivery, DeliveryFacts, DeliveryOptions
+from outlast.features.delivery.announcing import announce
 from outlast.harness import definition_of
 from outlast.logs import log_error, logger
 from outlast.loop.hooks import Recorded, StepHooks
@@ -30,29 +34,37 @@ class NoteWhatToDeliver(StepHooks):
 
 
 def deliver(worker: WorkerContext, claim: Claim) -> list[Outcome]:
-    delivery = _read(worker, claim)
-    definition = definition_of(worker.harness, claim.run.kind)
-    hook = definition and definition.options(DeliveryOptions).deliver
+    run_id, [started] = claim.run.id.rpartition(":")[0], history.read(worker.engine, claim.run.id, 0, 1)
     try:
-        if callable(hook):
-            worker.runner.run(call(hook, delivery), worker.harness.hook_timeout)
-        elif hook != "webhook":
-            logger.info("delivery", extra={"run_id": delivery.run_id, "characters": len(delivery.text)})
-        elif not worker.webhook:
-            raise LookupError("this deployment has no webhook")
-        else:
-            data = {name: value for name, value in asdict(delivery).items() if name != "context"}
-            if not was_taken(status := worker.webhook.post(delivery.run_id, delivery.key, "segment.ended", data)):
-                return [Outcome("delivery_failed", {"status": status})]
+        is_notice = "notice" in started.data
+        refusal = announce(worker, run_id, started.data) if is_notice else _hand_over(worker, run_id, started)
+    except Erased:
+        raise
     except Exception as error:
-        log_error("a delivery failed", error, run_id=delivery.run_id)
-        return [Outcome("delivery_failed", {"error": type(error).__name__})]
-    return [Outcome("delivered", {})]
+        log_error("a delivery failed", error, run_id=run_id)
+        refusal = {"error": type(error).__name__}
+    return [Outcome("delivery_failed", refusal) if refusal else Outcome("delivered", {})]
 
 
-def _read(worker: WorkerContext, claim: Claim) -> Delivery:
-    [started] = history.read(worker.engine, claim.run.id, 0, 1)
-    run, transcript = worker.transcripts.get(claim.run.id.rpartition(":")[0])
+def _hand_over(worker: WorkerContext, run_id: str, started: StoredEvent) -> Json | None:
+    delivery = _read(worker, run_id, started)
+    definition = definition_of(worker.harness, delivery.kind)
+    hook = definition and definition.options(DeliveryOptions).deliver
+    if callable(hook):
+        worker.runner.run(call(hook, delivery), worker.harness.hook_timeout)
+    elif hook != "webhook":
+        logger.info("delivery", extra={"run_id": run_id, "characters": len(delivery.text)})
+    elif not worker.webhook:
+        raise LookupError("this deployment has no webhook")
+    else:
+        data = {name: value for name, value in asdict(delivery).items() if name != "context"}
+        reply = worker.webhook.post(run_id, delivery.key, "segment.ended", started.at, data)
+        return None if was_taken(reply) else reply
+    return None
+
+
+def _read(worker: WorkerContext, run_id: str, started: StoredEvent) -> Delivery:
+    run, transcript = worker.transcripts.get(run_id)
     stop, segment, text = started.data["stop"], started.data["segment"], ""
     if sequence := started.data["event"]:
         event, payload = history.event_at(worker.engine, run.id, sequence)

@@ -13,6 +13,7 @@ from outlast import typed, wire
 from outlast.bridge import messages as codec
 from outlast.bridge.executions import in_place_of_every_run
 from outlast.bridge.members import prompt_of
+from outlast.bridge.results import result_with
 from outlast.bridge.submissions import answer_in, output_types
 from outlast.engine.workflow import Json
 from outlast.features.durable.children import run_as_a_child
@@ -21,7 +22,7 @@ from outlast.features.durable.steps import Call, current_frame, unstorable
 from outlast.features.durable.tasks import FRAME, Frame
 from outlast.harness import kind_of
 from outlast.loop.definition import Definition
-from outlast.loop.step import counted, uncounted
+from outlast.loop.usage import counted, uncounted
 
 OWN_DEPS: ContextVar[object] = ContextVar("outlast_own_deps", default=None)  # of the function or the tool
 _FOR_A_CHILD = ("message_history", "usage", "usage_limits", "deps")
@@ -111,10 +112,8 @@ async def _inline(
 
 def _result(record: Json, declared: Any, usage: RunUsage) -> AgentRunResult[Any]:
     shape = {name: record[name] for name in ("messages", "new_message_index", "run_id", "conversation_id")}
-    shape |= {"output": None, "output_tool_name": record.get("output_tool"), "usage": usage}
-    [result] = typed.adapter(AgentRunResult[Any]).validate_python([shape])
-    result.output = typed.read_output(record["output"], record.get("output_type"), declared)
-    return result  # type: ignore[no-any-return]
+    output = typed.read_output(record["output"], record.get("output_type"), declared)
+    return result_with(output, **shape, output_tool_name=record.get("output_tool"), usage=usage)
 
 
 in_place_of_every_run(_run, when=FRAME.get)

@@ -20,7 +20,10 @@ from outlast.loop.manifest import Kind
 from outlast.loop.stored import LoopFacts, LoopTask
 
 SQL = load_queries("outlast.features.durable")
-_FOR_A_FUNCTION = {"kind", "input", "thread_id", "session", "tenant", "context", "flow_labels", "mandate"}
+_FOR_A_FUNCTION = {
+    *("kind", "input", "thread_id", "session", "tenant", "context", "flow_labels", "mandate"),
+    *("tags", "start_at", "delay"),
+}
 
 
 @app.endpoint(
@@ -30,7 +33,7 @@ def answer_by_link(run_id: str, signal: str, token: Token = "") -> Reply:
     """Answer a `wait_for`, with any JSON that fits its type as the whole body"""
     wait, _ = open_link(run_id, signal, token, "callback_token")
     _check_answer(wait, answer := Signal.model_validate({"result": parse_json(request.body)}))
-    return reply(decide(request.engine, wait, answer, by="link"))
+    return reply(decide(wait, answer, key=None))
 
 
 def _check_answer(wait: waits.Wait, answer: Signal) -> None:

@@ -1,8 +1,10 @@
 """A job's transitions. Pure. It plans a wave, waits for all of it, and plans again."""
 
+from dataclasses import replace
+
 from outlast.engine.workflow import Command, End, Event, Json, OpenWait, StartActivity, StartChild
 from outlast.features.jobs import ADOPTION, JobFacts
-from outlast.loop.flow import TOOL_ATTEMPTS, Decide, Transition
+from outlast.loop.flow import TOOL_ATTEMPTS, Decide, Transition, put_off
 from outlast.loop.limits import Limits
 from outlast.loop.state import LOOP, State, labels_in
 from outlast.loop.stored import facts_in
@@ -16,8 +18,11 @@ def with_jobs(inner: Decide) -> Decide:
         if not JobFacts.of(state.facts if state else facts_in(data)).job:
             return inner(state, event)
         if state is None:
-            return _plan(State(Limits.model_validate(data["limits"]), data["facts"]), event)
+            state = State(Limits.model_validate(data["limits"]), data["facts"])
+            return put_off(state, event) or _plan(state, event)
         match event.type:
+            case "start_due":
+                return _plan(replace(state, waiting=None), event)
             case "planned":
                 children: list[Command] = [_start(name, start, event) for name, start in data["children"].items()]
                 wave = dict.fromkeys(data["children"], "running")

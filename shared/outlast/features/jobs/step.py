@@ -7,7 +7,7 @@ from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.features.jobs import JobFacts
 from outlast.loop.hooks import JudgedCall, Recorded, Resolved, StepHooks
-from outlast.loop.policy import Deny, Verdict
+from outlast.loop.policy import Deny, Question, Verdict
 from outlast.loop.step import Step
 from outlast.loop.stored import DRAW, PROBE
 from outlast.loop.tools import effect_of
@@ -35,7 +35,7 @@ class RunForAJob(StepHooks):
         return Deny(f"{what}_effect_refused: a {what} cannot call `{call.name}` ({effect}).")
 
     def overrule(self, step: Step, call: JudgedCall, verdict: Verdict) -> Verdict | None:
-        waits = verdict == "ask" or (call.tool and call.tool.kind == "external")
+        waits = isinstance(verdict, Question) or (call.tool and call.tool.kind == "external")
         return Deny("Not run: nobody answers a probe.") if waits and JobFacts.of(step.facts).probe else None
 
     def record(self, step: Step, outcomes: Sequence[Outcome]) -> Recorded | None:

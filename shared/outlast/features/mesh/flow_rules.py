@@ -6,7 +6,7 @@ from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
 from outlast.features.mesh import MeshFacts, MeshOptions, MeshTask
 from outlast.loop.hooks import JudgedCall, Recorded, StepHooks
-from outlast.loop.policy import Deny, Verdict
+from outlast.loop.policy import Deny, Question, Verdict
 from outlast.loop.step import Step
 from outlast.loop.tools import declares, labels_of
 
@@ -103,4 +103,4 @@ def _key(rule: Json) -> str:
 def _verdict(tripped: list[Json]) -> Verdict:
     if denying := next((rule for rule in tripped if rule["action"] == "deny"), None):
         return Deny(f"A flow rule keeps these apart: {', '.join(denying['labels'])}.")
-    return "ask" if tripped else "allow"
+    return Question() if tripped else "allow"

@@ -16,7 +16,7 @@ from outlast.features.refine.recording import Call, Recording, as_arguments
 from outlast.features.skills import LOAD_SKILL
 from outlast.loop.call import result_data
 from outlast.loop.hooks import JudgedCall, Offered, Prepared, Recorded, Resolved, StepHooks
-from outlast.loop.policy import Deny, Verdict
+from outlast.loop.policy import Deny, Question, Verdict
 from outlast.loop.reminders import RemindAfterTheInput
 from outlast.loop.round import error_part
 from outlast.loop.step import Step
@@ -86,8 +86,8 @@ class RunAgain(StepHooks):
         """No wait opens. A call that kept its id keeps what became of its approval."""
         if not (self.source and step.is_turn):
             return None
-        self.decisions.append("deny" if isinstance(verdict, Deny) else verdict)
-        if verdict != "ask":
+        self.decisions.append("deny" if isinstance(verdict, Deny) else "allow" if verdict == "allow" else "ask")
+        if not isinstance(verdict, Question):
             return None
         same = next((each.record for each in self._recorded_calls(step) if each.record.id == call.id), None)
         if same and same.decision:

@@ -4,15 +4,14 @@ from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 from math import ceil
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from outlast.api import keys
 from outlast.api.admission import kind_for
-from outlast.api.bodies import RunSettings
+from outlast.api.bodies import Moment, RunSettings
 from outlast.api.hooks import api_hooks
-from outlast.api.paging import in_utc
 from outlast.api.problems import Problem
 from outlast.api.resolver import Services, as_problem, request
 from outlast.api.starting import check_task, first_event, limits_from, narrowing_in, resolved, started_once
@@ -34,8 +33,6 @@ from outlast.loop.stored import LoopFacts, facts_in
 SQL = load_queries("outlast.features.retries")
 _BOUND_OF_STOP = {"transcript_full": "max_request_bytes", "usage_limit": "usage_limits", "loop_detected": "loop_guard"}
 
-Time = Annotated[datetime, Field(strict=False), AfterValidator(in_utc)]
-
 
 class RetryRun(RunSettings):
     """A bound that is named replaces the source's, and counts what the source has used."""
@@ -46,8 +43,8 @@ class RetryAll(RetryRun):
     tenant: Plain | None = Field(None, description="Ignored when the key has a tenant.")
     failure: Plain | None = Field(None, description="A failure's `code`.")
     stop: Plain | None = Field(None, description="Retry the runs that were stopped so, and not those that failed.")
-    since: Time | None = Field(None, description="Of their end.")
-    until: Time | None = None
+    since: Moment | None = Field(None, description="Of their end.")
+    until: Moment | None = None
     per_minute: int = Field(600, ge=1, le=6000)
     dry_run: bool = Field(False, description="Only count them.")
 
@@ -125,7 +122,7 @@ def retry_batch(engine: Engine, claim: Claim, passes: Callable[[Exception], bool
     key = keys.get_key(engine.database, started.data["by"])
     if not key or key.revoked_at:
         return {"after": after, "retried": 0, "refused": {"unknown_key": 1}, "pause": None}
-    request.services, request.key = Services(engine), key
+    request.act_as(Services(engine), key)
     for row in found[:size]:
         if not may_go_on(engine.database, claim.task):
             break

@@ -19,9 +19,10 @@ from outlast.features.sampling import SamplingFacts, SamplingTask
 from outlast.features.sampling.scorers import Attempt, Misconfigured
 from outlast.harness import scorer_of
 from outlast.loop.hooks import Resolved, StepHooks
-from outlast.loop.step import Step, counted, failure
+from outlast.loop.step import Step, failure
 from outlast.loop.stored import HELPER, LoopTask
 from outlast.loop.turn import failed_turn
+from outlast.loop.usage import counted
 from outlast.loop.user_code import call
 from outlast.text import as_text, first_bytes
 

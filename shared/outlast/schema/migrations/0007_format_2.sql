@@ -1,6 +1,6 @@
 -- Old and new Lambdas overlap in a deploy. Format 1's workers leave a newer run alone, but its api folds the state of
 -- any run that it is asked about, and its workflow function takes in any mail. Both would drop the fields that they do
--- not know. So the name that they call now refuses those two things, and later formats call the function itself.
+-- not know. So the name that they call now refuses those things, and later formats call the function itself.
 ALTER FUNCTION outlast.save_run RENAME TO save_change;
 
 CREATE FUNCTION outlast.save_run(change json, digest_before bytea, digest_after bytea, payloads bytea[])
@@ -14,6 +14,9 @@ BEGIN
     ) OR EXISTS (
         SELECT FROM outlast.tasks WHERE run_id = change->>'id' AND version > 1
           AND name IN (SELECT json_array_elements_text(change->'drop'))
+    ) OR EXISTS (  -- nor would it ask who may decide a call
+        SELECT FROM outlast.waits w JOIN outlast.events e ON (e.run_id, e.sequence) = (w.run_id, w.request)
+        WHERE w.run_id = change->>'id' AND signal = change->'close'->>'signal' AND data->'restricted' IS NOT NULL
     ) THEN
         -- The class of error that format 1 takes for an outage: its api answers 503, and no attempt is spent.
         RAISE 'this run is in a newer format' USING ERRCODE = 'object_not_in_prerequisite_state';
@@ -456,3 +459,64 @@ BEGIN
     END LOOP;
     RETURN low;
 END $$;
+
+-- Finding runs. A tag is `name:value`.
+CREATE TABLE outlast.tags (
+    run_id text COLLATE "C" NOT NULL REFERENCES outlast.runs ON DELETE CASCADE,
+    tag    text COLLATE "C" NOT NULL,
+    number bigint NOT NULL,  -- the run's, as is the tenant
+    tenant text,
+    PRIMARY KEY (run_id, tag)
+);
+CREATE INDEX runs_by_tag ON outlast.tags (tag, number);
+CREATE INDEX runs_of_a_tenant_by_tag ON outlast.tags (tenant, tag, number) WHERE tenant IS NOT NULL;
+CREATE INDEX runs_by_stop ON outlast.runs (stop, number) WHERE stop <> 'completed';
+
+CREATE FUNCTION outlast.index_tags() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO outlast.tags SELECT id, key || ':' || value, number, tenant
+    FROM outlast.runs, json_each_text(NEW.data->'facts'->'tags') WHERE id = NEW.run_id;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER index_tags AFTER INSERT ON outlast.events FOR EACH ROW
+WHEN (NEW.sequence = 1 AND NEW.data->'facts'->'tags' IS NOT NULL) EXECUTE FUNCTION outlast.index_tags();
+
+-- Where a workflow's runs reach a time. It bisects, so that one index gives both the range and the order of a listing.
+CREATE FUNCTION outlast.run_number_at(of_workflow text, wanted timestamptz) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    low bigint := 0;
+    high bigint := (SELECT coalesce(max(number), 0) + 1 FROM outlast.runs WHERE workflow = of_workflow);
+    middle bigint;
+BEGIN
+    WHILE low < high LOOP
+        middle := (low + high) / 2;
+        IF (
+            SELECT created_at < wanted FROM outlast.runs WHERE workflow = of_workflow AND number >= middle
+            ORDER BY number LIMIT 1
+        ) THEN
+            low := middle + 1;
+        ELSE
+            high := middle;
+        END IF;
+    END LOOP;
+    RETURN low;
+END $$;
+
+-- The W3C trace context of whoever started the run, or its root.
+ALTER TABLE outlast.runs ADD traceparent text;
+CREATE FUNCTION outlast.inherit_trace() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT traceparent INTO NEW.traceparent FROM outlast.runs WHERE id = split_part(NEW.id, ':', 1);
+    RETURN NEW;
+END $$;
+CREATE TRIGGER inherit_trace BEFORE INSERT ON outlast.runs
+FOR EACH ROW WHEN (NEW.parent IS NOT NULL) EXECUTE FUNCTION outlast.inherit_trace();
+
+ALTER TABLE outlast.api_keys ADD groups text[] NOT NULL DEFAULT '{}';
+
+-- Only a reader of the full stream is shown it.
+ALTER TABLE outlast.previews ADD is_detail boolean NOT NULL DEFAULT false;
+
+-- A delivery goes with the run that it is of. A named agent never ends, so one of its own is left to retention.
+CREATE FUNCTION outlast.release_notice(what json) RETURNS void LANGUAGE sql
+AS $$ UPDATE outlast.runs SET retained = false WHERE id = what->>'run_id' AND id ~ '^agent_[^:]*:[^:]*$' $$;
