@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadgroup
+PYTEST := $(BIN)/pytest $(PARALLEL)
 
 # Nothing here reaches beyond loopback, except to install packages.
 export AWS_EC2_METADATA_DISABLED := true
@@ -59,4 +60,4 @@ $(BIN)/uv:
 	PATH="$(CURDIR)/$(BIN):$$PATH" npm install --silent --no-save --no-audit --no-fund --prefix .venv/aws aws-cdk@2.1149.0
 	touch $@
 
-include localstack.mk soak.mk
+include localstack.mk minors.mk soak.mk

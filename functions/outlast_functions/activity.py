@@ -9,15 +9,18 @@ from typing import Any
 from aws_lambda_powertools.utilities.batch.types import PartialItemFailureResponse
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from outlast.activities import AgentActivities
+from outlast.bridge.support import blaming_an_untested_version, check_version
 from outlast.engine.worker import Worker
-from outlast.harness import manifest_of
-from outlast.loading import load_harness
 from outlast.logs import logger
-from outlast.loop.notify import Webhook
-from outlast.loop.tracing import export_spans_if_asked, flush_spans
 from outlast_functions import runtime, telemetry
 from outlast_functions.batches import for_each_task
+
+with blaming_an_untested_version():
+    from outlast.activities import AgentActivities
+    from outlast.harness import manifest_of
+    from outlast.loading import load_harness
+    from outlast.loop.notify import Webhook
+    from outlast.loop.tracing import export_spans_if_asked, flush_spans
 
 SECONDS_TO_RECORD = 20
 
@@ -52,6 +55,8 @@ def _work(event: dict[str, Any], context: LambdaContext) -> PartialItemFailureRe
 def _describe(context: LambdaContext) -> dict[str, Any]:
     """A deploy's last step: it fails there, not in the first run, if this function cannot work."""
     seconds_left = context.get_remaining_time_in_millis() / 1000
+    if note := check_version():
+        logger.warning(note)
     worker().engine.database.all(b"SELECT")
     for type, setting in (("model", "`model_timeout` plus `policy_timeout`"), ("tool", "`tool_timeout`")):
         if (timeout := worker().activities.timeout(type)) > seconds_left - SECONDS_TO_RECORD:

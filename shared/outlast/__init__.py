@@ -7,6 +7,8 @@ so that the api and workflow functions never import Pydantic AI.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from outlast.bridge.support import blaming_an_untested_version
+
 if TYPE_CHECKING:
     from outlast.bridge.healing import Repair, SelfHealing
     from outlast.client import Client
@@ -93,4 +95,5 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'outlast' has no attribute {name!r}")
-        return getattr(import_module(f"outlast.{_HOMES[name]}"), name)
+        with blaming_an_untested_version():
+            return getattr(import_module(f"outlast.{_HOMES[name]}"), name)

@@ -1,11 +1,14 @@
 """A pytest plugin: `outlast_deploy(harness)` gives a whole deployment inside the test's process."""
 
 import secrets
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING, Any
 
 import pytest
+
+from outlast.bridge.support import blaming_an_untested_version, check_version
 
 if TYPE_CHECKING:  # pytest loads this module in every project that has Outlast, so it imports little
     from outlast.harness import Harness
@@ -36,10 +39,18 @@ def outlast_database(outlast_postgres: str) -> Iterator[str]:
         connection.execute(f"DROP DATABASE {name} WITH (FORCE)".encode())
 
 
+@pytest.fixture(scope="session")
+def _outlast_version_checked() -> None:
+    if note := check_version():
+        with suppress(Warning):  # if warnings are errors, the tests must still run
+            warnings.warn(note, RuntimeWarning, stacklevel=1)
+
+
 @pytest.fixture
-def outlast_deploy(outlast_database: str) -> Iterator[Callable[..., "Deployment"]]:
+def outlast_deploy(_outlast_version_checked: None, outlast_database: str) -> Iterator[Callable[..., "Deployment"]]:
     """Call it once with a harness, and optionally `chain`, `webhook_url` and `webhook_secret`."""
-    from outlast.local.in_process import Deployment
+    with blaming_an_untested_version():
+        from outlast.local.in_process import Deployment
 
     with ExitStack() as stack:
 

@@ -11,6 +11,7 @@ from pydantic_ai.messages import ModelMessage, ModelRequest, ModelRequestPart, T
 from pydantic_ai.output import StructuredOutputMode
 
 from outlast.bridge.messages import Json
+from outlast.bridge.versions import restore_newer_state, save_newer_state
 
 Run = AgentRun[Any, Any]
 
@@ -81,6 +82,7 @@ class Carry(_Stored):
     effects: Json = field(default_factory=dict)  # since just before the request
     next_request: ModelRequest | None = None  # set when no round comes before the next request
     output_parts: list[ModelRequestPart] = field(default_factory=list)  # output calls already refused
+    newer: Json = field(default_factory=dict)  # what only some minors of Pydantic AI keep
 
     @classmethod
     def of(cls, run: Run, usage_before_request: RunUsage) -> Self:
@@ -95,6 +97,7 @@ class Carry(_Stored):
             deps.loaded_capability_ids,
             state.default_output_modes,
             Effects.of(run, since=usage_before_request).dump(),
+            newer=save_newer_state(run),
         )
 
     def during_the_round(self) -> Self:
@@ -112,6 +115,7 @@ class Carry(_Stored):
         deps.discovered_tool_names |= self.discovered_tools
         deps.loaded_capability_ids.clear()
         deps.loaded_capability_ids |= self.loaded_capabilities
+        restore_newer_state(run, self.newer)
 
         # Tools are prepared on what the request saw, or `prepare` functions would offer other ones.
         state.message_history[:] = messages[:-1]

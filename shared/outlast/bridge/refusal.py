@@ -16,6 +16,7 @@ from pydantic_ai.capabilities import (
 from pydantic_ai.durable_exec import DurabilityEngineSpec
 
 from outlast.bridge.capability_state import how_to_carry
+from outlast.bridge.versions import declares_state
 
 _ENGINE = DurabilityEngineSpec(
     engine_name="Outlast", durable_unit_noun="step", durable_container_noun="run", replays_orchestrator_code=False
@@ -72,7 +73,8 @@ _EQUIVALENTS = {
 def _has_state_for_a_run(capability: AbstractCapability[Any], *also_tested: Any) -> bool:
     if isinstance(capability, ReinjectSystemPrompt) and capability.replace_existing:
         return True  # it remembers which system prompts are its own, and without that it drops the others
-    return type(capability).for_run not in [tested.for_run for tested in [*also_tested, *_TESTED]]
+    tested = [kind.for_run for kind in [*also_tested, *_TESTED]]
+    return type(capability).for_run not in tested or declares_state(capability)
 
 
 def _objection(capability: Any) -> str | None:

@@ -18,7 +18,7 @@ from pydantic_ai import (
     ToolDenied,
     ToolReturn,
 )
-from pydantic_ai.exceptions import ToolFailed, ToolRetriesExceeded
+from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
@@ -36,6 +36,7 @@ from outlast.bridge.errors import describe, retry_after
 from outlast.bridge.mcp_errors import failure_behind
 from outlast.bridge.messages import Json
 from outlast.bridge.opening import Gate, Opening
+from outlast.bridge.versions import tool_out_of_retries
 from outlast.redaction import without_credentials
 from outlast.typed import jsonable
 
@@ -88,7 +89,7 @@ class _ToolGate(Gate):
 
     def can_begin_again(self, error: Exception) -> bool:
         """Otherwise it is the call's result. A person's approval is not thrown away on a hook's bug either."""
-        is_for_the_model = isinstance(error, ToolFailed | ToolRetriesExceeded)
+        is_for_the_model = isinstance(error, ToolFailed) or tool_out_of_retries(error) is not None
         return not self.began and (retry_after(error) is not None or (self.approved and not is_for_the_model))
 
     def _is_nested(self, call: ToolCallPart) -> bool:
@@ -171,7 +172,7 @@ async def run_tool_step(
     approval: ToolApproved | None = None,
     answer: Json | None = None,  # a client's: {"result": ...} or {"error": ...}
 ) -> ToolResult | Awaits:
-    """A tool's error becomes its result, except `ToolRetriesExceeded`, which ends the run as in `agent.run`."""
+    """A tool's error becomes its result, but spent retries end the run, as in `agent.run`."""
     response = history[-1]
     assert isinstance(response, ModelResponse)
     call = next(call for call in response.tool_calls if call.tool_call_id == call_id)
@@ -181,9 +182,9 @@ async def run_tool_step(
         async with opening.open(gate, RunUsage()) as run:
             await Carry.load(carry).during_the_round().restore(run, history, with_tools=True)
             result = await _execute(run, gate, response, approval, answer)
-    except ToolRetriesExceeded:
-        raise
     except Exception as error:
+        if tool_out_of_retries(error) is not None:
+            raise
         if result is None and not gate.began:
             raise NotBegun from error
         # With a result only the clean-up failed, and the model must still learn what ran.
@@ -218,11 +219,10 @@ async def _execute(
             CallToolsNode(response, {call.tool_call_id: given} if given else None, _answered_calls=others)
         )
     except Exception as error:
-        if gate.can_begin_again(error) or (
-            tool and isinstance(error, ToolRetriesExceeded) and error.tool_name == tool.name
-        ):
+        spent = tool_out_of_retries(error)
+        if gate.can_begin_again(error) or (tool and spent == tool.name):
             raise
-        unknown = tool is None and isinstance(error, ToolRetriesExceeded) and error.__cause__
+        unknown = tool is None and spent is not None and error.__cause__
         parts: list[ModelRequestPart] = [_failure(call, ToolFailed(str(unknown)) if unknown else error)]
         raised = None if unknown or isinstance(error, ToolFailed) else error
     else:

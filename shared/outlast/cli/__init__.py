@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from outlast.bridge.support import UnsupportedVersion
 from outlast.cli import agents, approvals, improving, keys, kinds, local, memory, meshes, runs, spend, tenants
 from outlast.cli.output import echo
 from outlast.client.connection import ApiError
@@ -52,7 +53,7 @@ _HINTS = {
 def main() -> None:
     try:
         app(prog_name="outlast")
-    except (ApiError, LocalError) as error:
+    except (ApiError, LocalError, UnsupportedVersion) as error:
         cause = " ".join(str(error).split())  # Postgres's errors come in several lines
         echo(f"Error: {cause}{_HINTS.get(getattr(error, 'code', ''), '')}", err=True)
         # To a CI that `eval` gates, 1 would mean a regression.

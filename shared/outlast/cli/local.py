@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
+from outlast.bridge.support import blaming_an_untested_version, check_version
 from outlast.cli.output import AsJson, echo, echo_table
 from outlast.local.errors import LocalError, require_local_extra
 from outlast.scaffold import write_project
@@ -99,7 +100,10 @@ def recall(
 def _running_locally() -> Iterator[None]:
     require_local_extra()
     os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
-    from outlast.loading import BadApp
+    if note := check_version():
+        echo(f"Note: {note}", err=True)
+    with blaming_an_untested_version():
+        from outlast.loading import BadApp
 
     def stop(*_: object) -> None:
         for number in stop_signals:

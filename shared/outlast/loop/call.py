@@ -5,13 +5,14 @@ import hashlib
 from dataclasses import dataclass
 
 from pydantic_ai import ToolApproved, ToolDefinition
-from pydantic_ai.exceptions import ToolFailed, ToolRetriesExceeded
+from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ToolReturnPart
 
 from outlast.bridge.errors import describe
 from outlast.bridge.mcp_errors import failure_behind
 from outlast.bridge.messages import json_size
 from outlast.bridge.tool_step import Awaits, Denied, NotBegun, ToolResult, run_tool_step
+from outlast.bridge.versions import tool_out_of_retries
 from outlast.engine.lease import may_go_on
 from outlast.engine.worker import Outcome
 from outlast.engine.workflow import Json
@@ -108,8 +109,6 @@ def make_call(step: Step) -> list[Outcome]:
 
     try:
         result = step.run(run(), harness.tool_timeout, step.revoked if interruptible else None)
-    except ToolRetriesExceeded as error:
-        return [failure("tool_failed", "tool_retries_exhausted", error, position=position)]
     except NotBegun as failed:
         assert failed.__cause__
         return [_not_begun(step, failed.__cause__)]
@@ -118,6 +117,8 @@ def make_call(step: Step) -> list[Outcome]:
             return [Outcome("call_interrupted", {"position": position})]
         result = error_result(f"The call passed `tool_timeout` ({harness.tool_timeout:g} s). Its outcome is unknown.")
     except Exception as error:
+        if tool_out_of_retries(error) is not None:
+            return [failure("tool_failed", "tool_retries_exhausted", error, position=position)]
         result = error_result(describe(error), error)
     if step.pending.unfinished:
         return step.pending.unfinished
