@@ -15,7 +15,8 @@ from pydantic_core import to_jsonable_python
 from outlast import Harness
 
 PROMPT = "hello"
-_VARYING = {"timestamp", "request_timestamp", "duration", "run_id", "conversation_id", "enqueue_id"}
+_VARYING = {"timestamp", "request_timestamp", "duration", "run_id", "conversation_id", "enqueue_id", "record_id"}
+_VARYING |= {"pydantic-ai-harness.compaction.summary.created_at"}
 
 
 def call(tool, **arguments):

@@ -20,7 +20,6 @@ from pydantic_ai.capabilities import (
     ProcessHistory,
     ReinjectSystemPrompt,
     WrapperCapability,
-    conformance,
 )
 from pydantic_ai.capabilities.compaction import CompactionResult
 from pydantic_ai.exceptions import ModelHTTPError
@@ -29,6 +28,7 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 
 from tests.bridge.differential import call
+from tests.bridge.installed import CONFORMANCE_CALLS
 
 _THREE_ROUNDS = [call("echo", text=text) for text in "abc"]
 
@@ -182,9 +182,4 @@ def _conforming(calls):
     return case
 
 
-CONFORMANCE = {
-    f"conformance_{name}": _conforming(calls)
-    for name, calls in (
-        dict(conformance.CALLS) | {name: run.calls for name, run in conformance.SCENARIO_RUNS.items()}
-    ).items()
-}
+CONFORMANCE = {f"conformance_{name}": _conforming(calls) for name, calls in CONFORMANCE_CALLS.items()}

@@ -2,17 +2,15 @@
 
 import pytest
 from pydantic_ai import AbstractToolset
-from pydantic_ai.capabilities.conformance import CALLS, SCENARIO_RUNS
 
 from tests.bridge.differential import call, differences, under_agent_run, under_outlast
+from tests.bridge.installed import CONFORMANCE_CALLS
 from tests.scripted import Script
 
-CASES = {**CALLS, **{name: scenario.calls for name, scenario in SCENARIO_RUNS.items()}}
 
-
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", CONFORMANCE_CALLS)
 def test_it_matches_agent_run(deploy, tmp_path, name):
-    calls = CASES[name]
+    calls = CONFORMANCE_CALLS[name]
 
     def case(world):
         built = calls.build(tmp_path)

@@ -49,7 +49,7 @@ def export_prompt(prompt: object) -> Any:
 def import_history(history: Sequence[Json]) -> list[ModelMessage]:
     """A caller's, less what could speak for the system, with a result for every call so that none runs."""
     try:
-        return _sanitized(repair_messages(load(history)))
+        return _sanitized(_without_system_prompts(repair_messages(load(history))))
     except ValueError as error:
         raise InvalidTask("history", error) from error
 
@@ -66,13 +66,18 @@ def unanswered_in(history: Sequence[Json]) -> set[str]:
 
 def import_earlier(messages: Sequence[Json]) -> list[ModelMessage]:
     """Those that Outlast recorded in another run, less the system prompts that the agent had then."""
+    return repair_messages(_without_system_prompts(load(messages)))
+
+
+def _without_system_prompts(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
+    """`sanitize_messages` may keep them as the user's words."""
     kept = (
         replace(message, parts=[part for part in message.parts if not isinstance(part, SystemPromptPart)])
         if isinstance(message, ModelRequest)
         else message
-        for message in load(messages)
+        for message in messages
     )
-    return repair_messages([message for message in kept if message.parts])
+    return [message for message in kept if message.parts]
 
 
 def _sanitized(messages: Sequence[ModelMessage]) -> list[ModelMessage]:

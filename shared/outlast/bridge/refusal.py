@@ -15,7 +15,8 @@ from pydantic_ai.capabilities import (
 )
 from pydantic_ai.durable_exec import DurabilityEngineSpec
 
-from outlast.bridge.capability_state import how_to_carry
+from outlast.bridge.capability_state import harness_class
+from outlast.bridge.harness_capabilities import objection_in_harness
 from outlast.bridge.versions import declares_state
 
 _ENGINE = DurabilityEngineSpec(
@@ -30,64 +31,27 @@ _TESTED = (
     ReinjectSystemPrompt,
     WrapperCapability,
 )
-# pydantic-ai-harness also keeps state in toolsets, stores and files, where `for_run` does not show it.
-# So its capabilities are let in by name.
-_TESTED_IN_HARNESS = {
-    "AskUser",
-    "ClampOversizedMessages",
-    "ClearToolResults",
-    "DeduplicateFileReads",
-    "FallbackCompaction",
-    "InputGuardrail",
-    "OutputGuardrail",
-    "RepairToolArguments",
-    "ReportContextUsage",
-    "SlidingWindowCompaction",
-    "SubAgents",
-    "SummarizingCompaction",
-    "TieredCompaction",
-    "ToolGuardrail",
-    "WarnNearLimits",
-}
-_SHARED_STORE = "it with a `store` that all workers share"
 _EQUIVALENTS = {
-    "BackgroundTools": "`read_only` tools, which run side by side, or a client tool",
     "BatchModelRequests": "the provider's live API",
-    "CodeMode": "plain tools, or tell the model that variables do not outlive a call",
-    "DetectLoops": "the loop guard, which is on by default",
-    "DynamicWorkflow": "`SubAgents`",
-    "FileSystem": "it on a file system that all workers share",
-    "Memory": f"{_SHARED_STORE}, such as `PostgresMemoryStore`",
-    "Planning": f"it with no `store`, or {_SHARED_STORE}, such as `PostgresPlanStore`",
     "ReinjectSystemPrompt": "it without `replace_existing`: a caller's history already loses its system prompts",
     "RetryOnModelErrors": "Outlast's own retries, which are always on and hold no worker",
-    "Shell": "a tool that runs commands in a sandbox outside the worker",
-    "SpendLimits": f"`usage_limits`, or {_SHARED_STORE}",
-    "StepPersistence": "the run's own events and messages",
-    "SubAgents": "it without `inherit_tools` and `include_self`",
-    "ToolBudgets": "`usage_limits=UsageLimits(tool_calls_limit=...)` or a policy",
-    "ToolOutputLimits": f"`tool_output_limit`, or {_SHARED_STORE}",
 }
 
 
-def _has_state_for_a_run(capability: AbstractCapability[Any], *also_tested: Any) -> bool:
+def _has_state_for_a_run(capability: AbstractCapability[Any]) -> bool:
     if isinstance(capability, ReinjectSystemPrompt) and capability.replace_existing:
         return True  # it remembers which system prompts are its own, and without that it drops the others
-    tested = [kind.for_run for kind in [*also_tested, *_TESTED]]
-    return type(capability).for_run not in tested or declares_state(capability)
+    tested: list[Any] = [harness_class(capability) or AbstractCapability, *_TESTED]
+    return type(capability).for_run not in [kind.for_run for kind in tested] or declares_state(capability)
 
 
-def _objection(capability: Any) -> str | None:
+def _objection(capability: AbstractCapability[Any]) -> str | None:
     if isinstance(capability, BatchModelRequests):
         return "it gathers batches in memory, and would hold a worker for as long as one takes"
-    in_harness = [kind for kind in type(capability).__mro__ if kind.__module__.startswith("pydantic_ai_harness.")]
-    tested = [kind for kind in in_harness[:1] if kind.__name__ in _TESTED_IN_HARNESS or how_to_carry(capability)]
-    if _has_state_for_a_run(capability, *tested):
+    if objection := objection_in_harness(capability):
+        return objection
+    if _has_state_for_a_run(capability):
         return "it sets up state for a run in memory, and every step would start that afresh"
-    if in_harness and not tested:
-        return "it may keep state in a worker's memory or on its disk, and the next step may run on another"
-    if tested and tested[0].__name__ == "SubAgents" and (capability.inherit_tools or capability.include_self):
-        return "a sub-agent would call this agent's tools unseen by its policy"
     return None
 
 

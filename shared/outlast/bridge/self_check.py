@@ -46,7 +46,7 @@ _SCRIPTS: dict[str, _Script] = {
     ],
     "a run that spends a tool's retries": [[("note", {})], [("note", {})], [("final_result", {"response": 1})]],
 }
-_VARYING = {"timestamp", "request_timestamp", "duration", "enqueue_id"}
+_TIMES = {"timestamp", "request_timestamp", "duration"}  # which two runs may happen to share
 _PROMPT, _ID, _SECONDS = "Go.", "self-check", 60
 
 
@@ -152,21 +152,23 @@ async def _described(run: Callable[[_World], Any], script: _Script) -> Json:
     return {"effects": world.effects, "requests": world.requests, **end}
 
 
-def _compare(ours: Any, theirs: Any, where: str) -> None:
-    if isinstance(ours, dict) and isinstance(theirs, dict):
+def _compare(ours: Any, theirs: Any, again: Any, where: str) -> None:
+    """What differs between two plain runs is not compared, such as an id that a later minor makes up."""
+    if all(isinstance(each, dict) for each in (ours, theirs, again)):
         for key in ours | theirs:
-            if key not in _VARYING:
-                _compare(ours.get(key), theirs.get(key), f"{where}.{key}")
-    elif isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
-        for index, pair in enumerate(zip(ours, theirs, strict=True)):
-            _compare(pair[0], pair[1], f"{where}[{index}]")
-    elif ours != theirs:
+            if key not in _TIMES:
+                _compare(ours.get(key), theirs.get(key), again.get(key), f"{where}.{key}")
+    elif all(isinstance(each, list) and len(each) == len(theirs) for each in (theirs, ours, again)):
+        for index, item in enumerate(ours):
+            _compare(item, theirs[index], again[index], f"{where}[{index}]")
+    elif ours != theirs and (theirs == again or isinstance(theirs, dict | list)):
         raise Mismatch(f"{where} is {ours!r:.60} in steps, but {theirs!r:.60} under `agent.run`.")
 
 
 async def _compare_all() -> None:
     for name, script in _SCRIPTS.items():
-        _compare(await _described(_stepped, script), await _described(_plain, script), f"in {name}, run")
+        ours, theirs, again = [await _described(run, script) for run in (_stepped, _plain, _plain)]
+        _compare(ours, theirs, again, f"in {name}, run")
 
 
 def compare_with_agent_run() -> None:

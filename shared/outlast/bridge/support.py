@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from importlib import metadata
 
 TESTED = ("2.81", "2.82", "2.84")  # minors.mk names the same
+TESTED_HARNESS = ("0.36", "0.81")
 _MAX_CAUSE_CHARS = 250  # CloudFormation shows only so much of a reason
 
 
@@ -30,19 +31,25 @@ def blaming_an_untested_version() -> Iterator[None]:
 
 
 def check_version() -> str | None:
-    """On an untested minor, a note for the user if the self-check passes, and `UnsupportedVersion` if not."""
-    if not (version := _untested_version()):
-        return None
-    with blaming_an_untested_version():
-        from outlast.bridge.self_check import compare_with_agent_run
+    """A note for the user if a version is untested. Raises `UnsupportedVersion` if the self-check then fails."""
+    notes = []
+    if version := _untested_version():
+        with blaming_an_untested_version():
+            from outlast.bridge.self_check import compare_with_agent_run
 
-        compare_with_agent_run()
-    return (
-        f"Outlast is tested with Pydantic AI {', '.join(TESTED)}, not {version}."
-        " A quick self-check against `agent.run` passed, so it carries on."
-    )
+            compare_with_agent_run()
+        notes.append(
+            f"Outlast is tested with Pydantic AI {', '.join(TESTED)}, not {version}."
+            " A quick self-check against `agent.run` passed, so it carries on."
+        )
+    if version := _untested_version("pydantic-ai-harness", TESTED_HARNESS):
+        notes.append(
+            f"Outlast is tested with pydantic-ai-harness {', '.join(TESTED_HARNESS)}, not {version}."
+            " Any state that its capabilities have gained is lost between steps."
+        )
+    return " ".join(notes) or None
 
 
-def _untested_version() -> str | None:
-    version = metadata.version("pydantic-ai-slim")
-    return None if ".".join(version.split(".")[:2]) in TESTED else version
+def _untested_version(package: str = "pydantic-ai-slim", tested: tuple[str, ...] = TESTED) -> str | None:
+    version = next((each.version for each in metadata.distributions(name=package)), None)
+    return None if version is None or ".".join(version.split(".")[:2]) in tested else version

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from pydantic_ai import (
@@ -33,10 +33,11 @@ from outlast.bridge import submissions
 from outlast.bridge.arguments import as_validated
 from outlast.bridge.carry import Carry, Effects, Run
 from outlast.bridge.errors import describe, retry_after
+from outlast.bridge.harness_capabilities import answers_its_own_calls
 from outlast.bridge.mcp_errors import failure_behind
 from outlast.bridge.messages import Json
 from outlast.bridge.opening import Gate, Opening
-from outlast.bridge.versions import tool_out_of_retries
+from outlast.bridge.versions import OUTCOME_OF_AN_UNKNOWN_TOOL, tool_out_of_retries
 from outlast.redaction import without_credentials
 from outlast.typed import jsonable
 
@@ -135,6 +136,9 @@ class _ToolGate(Gate):
         for call in requests.approvals:
             results.approvals[call.tool_call_id] = ToolDenied(await self._hold(ctx, call, requests, approval=True))
         for call in requests.calls:
+            tool = ctx.tool_manager and ctx.tool_manager.get_tool_def(call.tool_name)
+            if tool and answers_its_own_calls(ctx.capabilities.get(tool.capability_id or "")):
+                continue
             results.calls[call.tool_call_id] = ToolFailed(await self._hold(ctx, call, requests, approval=False))
         return results
 
@@ -223,7 +227,8 @@ async def _execute(
         if gate.can_begin_again(error) or (tool and spent == tool.name):
             raise
         unknown = tool is None and spent is not None and error.__cause__
-        parts: list[ModelRequestPart] = [_failure(call, ToolFailed(str(unknown)) if unknown else error)]
+        failure = _failure(call, ToolFailed(str(unknown)) if unknown else error)
+        parts: list[ModelRequestPart] = [replace(failure, outcome=OUTCOME_OF_AN_UNKNOWN_TOOL) if unknown else failure]
         raised = None if unknown or isinstance(error, ToolFailed) else error
     else:
         if gate.awaits:

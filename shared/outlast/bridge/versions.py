@@ -2,12 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
-from pydantic_ai import AgentRun, UnexpectedModelBehavior, capabilities, exceptions
+from pydantic_ai import AgentRun, UnexpectedModelBehavior, __version__, capabilities, exceptions
 from pydantic_ai.models import Model
 
 from outlast.bridge.messages import Json
+
+_MINOR = int(__version__.split(".")[1])
+
+# Since 2.84 a failed call shows that its tool was once there, and the model is told that it has been removed.
+OUTCOME_OF_AN_UNKNOWN_TOOL: Literal["skipped", "failed"] = "skipped" if _MINOR >= 84 else "failed"
 
 
 def tool_out_of_retries(error: BaseException) -> str | None:
@@ -34,13 +39,15 @@ def save_newer_state(run: AgentRun[Any, Any]) -> Json:
 
 def restore_newer_state(run: AgentRun[Any, Any], saved: Json) -> None:
     """A deploy may have changed the minor, in either direction, since it was saved."""
-    getattr(run.ctx.deps, "offered_tool_names", set()).update(saved.get("offered", ()))
-    getattr(run.ctx.state, "unforced_tool_choice_models", set()).update(
+    offered: set[str] = getattr(run.ctx.deps, "offered_tool_names", set())
+    unforced: set[tuple[type, str]] = getattr(run.ctx.state, "unforced_tool_choice_models", set())
+    offered.update(saved.get("offered", ()))
+    unforced.update(
         (kind, id) for name, id in saved.get("unforced", ()) for kind in _classes(Model) if kind.__name__ == name
     )
 
 
-def _classes(base: type) -> Iterator[type]:
+def _classes(base: type[object]) -> Iterator[type]:
     for kind in base.__subclasses__():
         yield kind
         yield from _classes(kind)

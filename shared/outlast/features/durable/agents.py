@@ -12,6 +12,7 @@ from pydantic_ai.agent import AbstractAgent
 from outlast import typed, wire
 from outlast.bridge import messages as codec
 from outlast.bridge.executions import in_place_of_every_run
+from outlast.bridge.harness_capabilities import without_what_sub_agents_add
 from outlast.bridge.members import prompt_of
 from outlast.bridge.submissions import answer_in, output_types
 from outlast.engine.workflow import Json
@@ -37,7 +38,9 @@ async def _run(
         return await original(agent, prompt, **given)
     current_frame("agent.run")
     options = {
-        name: value for name, value in given.items() if name in ("deps", "usage") or value not in (None, False, [], ())
+        name: value
+        for name, value in without_what_sub_agents_add(given).items()
+        if name in ("deps", "usage") or value not in (None, False, [], ())
     }
     if child:
         call, record = await _as_a_child(frame, child, prompt, options)
