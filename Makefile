@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadgroup
+PYTEST := $(BIN)/pytest $(PARALLEL)
 
 # Nothing here reaches beyond loopback, except to install packages.
 export AWS_EC2_METADATA_DISABLED := true
@@ -60,4 +61,4 @@ $(BIN)/uv:
 		@ag-ui/client@1.0.5 ai@7.1.5
 	touch $@
 
-include localstack.mk soak.mk
+include localstack.mk minors.mk soak.mk

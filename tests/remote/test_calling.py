@@ -195,7 +195,7 @@ def test_a_decision_that_lost_is_told(shop):
 
 def test_client_tools_are_added_beside_the_agents_own(shop):
     own, theirs = (ExternalToolset([ToolDefinition(name=name)]) for name in ("own", "theirs"))
-    shop = shop(call("theirs"), agent={"toolsets": [own]}, allow_run_override=True, policy=None)
+    shop = shop(call("theirs"), agent={"toolsets": [own]}, allow_run_override=True, policy=())
     asked = shop.remote.run_sync("a", toolsets=[theirs], output_type=[str, DeferredToolRequests])
     results = DeferredToolResults(calls={asked.output.calls[0].tool_call_id: {"seen": 1}})
 

@@ -65,7 +65,7 @@ def test_a_call_behind_a_gated_one_is_shown_only_when_it_runs(shop):
     done = send(shop, user("m1", "a"), decided(asked))
 
     assert [of(chunks, "tool-input-start", "toolName") for chunks in (asked, done)] == [["refund"], ["jot"]]
-    assert of(done, "tool-output-available", "output") == ["refunded 5", None]
+    assert [chunk.get("output") for chunk in done if chunk["type"] == "tool-output-available"] == ["refunded 5", None]
 
 
 @pytest.mark.parametrize("options", [{"may_decide": ()}, {"policy": lambda _: Ask("Fraud?", group="finance")}])
@@ -114,7 +114,7 @@ def test_regenerating_and_editing_take_back_what_was_said(shop):
 
 @pytest.mark.parametrize(("text", "heard"), [("a", ["a"]), ("edited", ["a", "edited"])])
 def test_but_never_a_call_that_was_made(shop, text, heard):
-    shop = shop(call("refund", amount=5), policy=None)
+    shop = shop(call("refund", amount=5), policy=())
     for each in ("a", text, text):
         assert of(send(shop, user("m1", each)), "text-delta", "delta") == ["done"]
 
@@ -123,7 +123,7 @@ def test_but_never_a_call_that_was_made(shop, text, heard):
 
 
 def test_no_exceptions_text_reaches_the_browser(shop):
-    shop = shop(call("broken"), lambda _: {}["model secret"], policy=None)
+    shop = shop(call("broken"), lambda _: {}["model secret"], policy=())
     shop.local.tool_plain(name="broken")(lambda: {}["tool secret"])
     chunks = send(shop, user("m1", "a"))
 
@@ -155,7 +155,7 @@ def test_each_adapter_retracts_an_abandoned_attempt_in_its_own_way(shop):
 
 
 def test_a_front_end_tool_is_answered_by_the_browser(shop):
-    shop = shop(call("pick_colour"), allow_run_override=True, policy=None)
+    shop = shop(call("pick_colour"), allow_run_override=True, policy=())
     message, tools = {"id": "m1", "role": "user", "content": "a"}, [{"name": "pick_colour", "description": "Ask."}]
     [id] = of(ag_ui(shop, message, tools=tools), "TOOL_CALL_START", "toolCallId")
     called = {"id": id, "type": "function", "function": {"name": "pick_colour", "arguments": "{}"}}

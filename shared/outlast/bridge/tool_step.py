@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from pydantic_ai import (
@@ -18,7 +18,7 @@ from pydantic_ai import (
     ToolDenied,
     ToolReturn,
 )
-from pydantic_ai.exceptions import ToolFailed, ToolRetriesExceeded
+from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
@@ -33,9 +33,11 @@ from outlast.bridge import submissions
 from outlast.bridge.arguments import as_validated
 from outlast.bridge.carry import Carry, Effects, Run
 from outlast.bridge.errors import describe, retry_after
+from outlast.bridge.harness_capabilities import answers_its_own_calls
 from outlast.bridge.mcp_errors import failure_behind
 from outlast.bridge.messages import Json
 from outlast.bridge.opening import Gate, Opening
+from outlast.bridge.versions import OUTCOME_OF_AN_UNKNOWN_TOOL, tool_out_of_retries
 from outlast.redaction import without_credentials
 from outlast.typed import jsonable
 
@@ -88,7 +90,7 @@ class _ToolGate(Gate):
 
     def can_begin_again(self, error: Exception) -> bool:
         """Otherwise it is the call's result. A person's approval is not thrown away on a hook's bug either."""
-        is_for_the_model = isinstance(error, ToolFailed | ToolRetriesExceeded)
+        is_for_the_model = isinstance(error, ToolFailed) or tool_out_of_retries(error) is not None
         return not self.began and (retry_after(error) is not None or (self.approved and not is_for_the_model))
 
     def _is_nested(self, call: ToolCallPart) -> bool:
@@ -134,6 +136,9 @@ class _ToolGate(Gate):
         for call in requests.approvals:
             results.approvals[call.tool_call_id] = ToolDenied(await self._hold(ctx, call, requests, approval=True))
         for call in requests.calls:
+            tool = ctx.tool_manager and ctx.tool_manager.get_tool_def(call.tool_name)
+            if tool and answers_its_own_calls(ctx.capabilities.get(tool.capability_id or "")):
+                continue
             results.calls[call.tool_call_id] = ToolFailed(await self._hold(ctx, call, requests, approval=False))
         return results
 
@@ -171,7 +176,7 @@ async def run_tool_step(
     approval: ToolApproved | None = None,
     answer: Json | None = None,  # a client's: {"result": ...} or {"error": ...}
 ) -> ToolResult | Awaits:
-    """A tool's error becomes its result, except `ToolRetriesExceeded`, which ends the run as in `agent.run`."""
+    """A tool's error becomes its result, but spent retries end the run, as in `agent.run`."""
     response = history[-1]
     assert isinstance(response, ModelResponse)
     call = next(call for call in response.tool_calls if call.tool_call_id == call_id)
@@ -181,9 +186,9 @@ async def run_tool_step(
         async with opening.open(gate, RunUsage()) as run:
             await Carry.load(carry).during_the_round().restore(run, history, with_tools=True)
             result = await _execute(run, gate, response, approval, answer)
-    except ToolRetriesExceeded:
-        raise
     except Exception as error:
+        if tool_out_of_retries(error) is not None:
+            raise
         if result is None and not gate.began:
             raise NotBegun from error
         # With a result only the clean-up failed, and the model must still learn what ran.
@@ -218,12 +223,12 @@ async def _execute(
             CallToolsNode(response, {call.tool_call_id: given} if given else None, _answered_calls=others)
         )
     except Exception as error:
-        if gate.can_begin_again(error) or (
-            tool and isinstance(error, ToolRetriesExceeded) and error.tool_name == tool.name
-        ):
+        spent = tool_out_of_retries(error)
+        if gate.can_begin_again(error) or (tool and spent == tool.name):
             raise
-        unknown = tool is None and isinstance(error, ToolRetriesExceeded) and error.__cause__
-        parts: list[ModelRequestPart] = [_failure(call, ToolFailed(str(unknown)) if unknown else error)]
+        unknown = tool is None and spent is not None and error.__cause__
+        failure = _failure(call, ToolFailed(str(unknown)) if unknown else error)
+        parts: list[ModelRequestPart] = [replace(failure, outcome=OUTCOME_OF_AN_UNKNOWN_TOOL) if unknown else failure]
         raised = None if unknown or isinstance(error, ToolFailed) else error
     else:
         if gate.awaits:
