@@ -23,6 +23,7 @@ SYSTEMS_OF = {
     "steps": ["Outlast", "DBOS"],
     "share": ["Outlast"],
     "waiting": ["Outlast"],
+    "finding": ["Outlast"],
     "budget": ["Outlast"],
     "long_life": ["Outlast"],
     "idle_agents": ["Outlast"],

@@ -170,6 +170,35 @@ def waiting(system, sql):
     return found
 
 
+CLONE_TAGGED = """
+WITH copies AS (
+    INSERT INTO outlast.runs SELECT (json_populate_record(row, json_build_object(
+        'id', 'run_f' || md5(n::text), 'thread_id', n, 'number', number + n
+    ))).* FROM outlast.runs row, generate_series({start}, {stop}) n WHERE id = '{run}' RETURNING id, number, thread_id
+)
+INSERT INTO outlast.tags SELECT id, tag, number FROM copies, unnest(ARRAY['order:' || thread_id, 'shop:1']) tag
+"""
+
+
+def finding(system, sql):
+    """The oldest run, by its order's tag, among copies of it that each have an order of their own."""
+    system.set_up()
+    start = {"kind": "bench", "input": "1", "tags": {"order": "0", "shop": "1"}}
+    run, found, first = system.request("POST", "/v1/runs", start)["run_id"], {}, 1
+    system.drain()
+
+    def find(query):
+        assert [each["run_id"] for each in system.request("GET", f"/v1/runs?{query}")["runs"]] == [run]
+
+    for count in (1000, 100_000):
+        sql(CLONE_TAGGED.format(start=first, stop=count - 1, run=run))
+        sql("VACUUM ANALYZE")
+        first = count
+        for name, query in (("tag", "tag=order:0"), ("tags", "tag=shop:1&tag=order:0")):
+            found[f"{name}_{count}"] = statistics.median(milliseconds(find, query) for _ in range(101))
+    return found
+
+
 LEDGER_ROWS = """
 INSERT INTO outlast.ledger (run_id, task, attempt, number, tenant, kind, model, status, input_tokens, output_tokens)
 SELECT 'run_' || n / 10, 'model:' || n, 1, 0, 'acme', 'bench', 'bench', 'ok', 100, 10 FROM generate_series({}, {}) n

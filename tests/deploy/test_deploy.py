@@ -66,6 +66,7 @@ def site(tmp_path_factory, outlast_postgres):
             aws=aws,
             project=project,
             url=url,
+            outputs=outputs,
             client=Client(url, secret("OperatorKey")),
             next_webhook=lambda: Webhook(secret("WebhookSecret")).verify(*deliveries.get(timeout=WAIT))["data"],
             redeploy=lambda: aws.deploy(project, WEBHOOK_URL=webhook_url),
@@ -94,6 +95,41 @@ def test_a_run_of_more_than_forty_queue_hops_finishes(site):
     done = run(site, "count")
 
     assert (done.status, done.rounds) == ("completed", 10)  # four hops a round, and three more
+
+
+def test_a_message_and_an_event_that_are_sent_twice_start_one_run_each_whose_failure_reaches_the_bus(site):
+    sqs, event = site.aws.client("sqs"), json.loads((EVENTS / "intake-rule.json").read_text())
+    orders, failures = (sqs.get_queue_url(QueueName=name)["QueueUrl"] for name in ("orders", "failures"))
+    [from_the_rule] = (url for url in sqs.list_queues()["QueueUrls"] if "Lost" in url and "Events" in url)
+
+    def send(**settings):
+        attributes = {"outlast": {"DataType": "String", "StringValue": json.dumps(settings)}}
+        sqs.send_message(QueueUrl=orders, MessageBody="Refund A-1042.", MessageAttributes=attributes)
+
+    def take(url):
+        [message] = until(
+            lambda: sqs.receive_message(QueueUrl=url, MessageAttributeNames=["All"]).get("Messages"), WAIT
+        )
+        sqs.delete_message(QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
+        return message
+
+    def is_empty(url):
+        counts = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
+        return {*sqs.get_queue_attributes(QueueUrl=url, AttributeNames=counts)["Attributes"].values()} == {"0"}
+
+    detail = {"order": "A-1042", "outlast": {"idempotency_key": "event", "tags": {"order": "event"}}}
+    entry = {"EventBusName": "shop", "Source": "shop.orders", "DetailType": "Lost", "Detail": json.dumps(detail)}
+    for _ in range(2):
+        send(idempotency_key="message", tags={"order": "message"})
+        site.aws.client("events").put_events(Entries=[entry])
+        sqs.send_message(QueueUrl=from_the_rule, MessageBody=json.dumps(event))  # as when a rule delivers one twice
+    send(max_steps=99)
+
+    told = [json.loads(take(failures)["Body"])["detail"] for _ in range(3)]
+    assert take(site.outputs["Refused"])["MessageAttributes"]["code"]["StringValue"] == "widens_profile"
+    until(lambda: is_empty(orders) and is_empty(from_the_rule), WAIT)
+    assert sorted(each["tags"]["order"] for each in told) == ["A-1042", "event", "message"]
+    assert {run.run_id for run in site.client.runs() if run.tags} == {each["run_id"] for each in told}
 
 
 def test_a_deadline_passes_through_a_real_schedule(site):

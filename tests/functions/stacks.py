@@ -1,4 +1,4 @@
-"""Synthesizes stacks, without bundling, into the folder that it is given. cdk-nag checks the default one."""
+"""Synthesizes stacks, without bundling, into the folder that it is given. cdk-nag checks two of them."""
 
 import sys
 from pathlib import Path
@@ -6,8 +6,10 @@ from pathlib import Path
 import aws_cdk as cdk
 from aws_cdk import aws_apigatewayv2_authorizers as authorizers
 from aws_cdk import aws_ec2 as ec2
+from aws_cdk import aws_events as events
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_sns as sns
+from aws_cdk import aws_sqs as sqs
 from aws_cdk.aws_secretsmanager import Secret
 from cdk_nag import AwsSolutionsChecks
 
@@ -20,7 +22,11 @@ def synthesize(name, options):
     app = cdk.App(outdir=str(Path(sys.argv[1], name)), context={"aws:cdk:bundling-stacks": []})
     stack = cdk.Stack(app, "Stack")
     agents = DurableAgents(stack, "Agents", **EXAMPLE | options(stack))
-    if name == "default":
+    if name == "connected":
+        orders = sqs.Queue.from_queue_arn(stack, "Orders", "arn:aws:sqs:us-east-1:123456789012:orders")
+        agents.start_from(orders, kind="support", tenant="acme")
+        agents.start_from(events.Rule(stack, "Lost", event_pattern={"source": ["shop"]}), kind="support")
+    if name in ("default", "connected"):
         cdk.Validations.of(app).add_plugins(AwsSolutionsChecks(app))
     if name == "own_database":
         agents.grant_invoke(iam.Role(stack, "Caller", assumed_by=iam.AccountRootPrincipal()))
@@ -30,6 +36,10 @@ def synthesize(name, options):
 
 def default(stack):
     return {"bedrock_models": ["global.anthropic.claude-sonnet-4-6"], "webhook_url": "https://example.com/hook"}
+
+
+def connected(stack):
+    return default(stack) | {"webhook_events": ["run.failed"], "event_bus": events.EventBus(stack, "Bus")}
 
 
 def own_network(stack):
@@ -52,11 +62,12 @@ def own_database(stack):
     }
 
 
-for options in (default, own_network, own_database):
+for options in (default, connected, own_network, own_database):
     synthesize(options.__name__, options)
 
 for name, bad in {
     "module": {"app": "nope:harness"},
+    "events": {"webhook_events": ["run.failed"]},
     "form": {"app": "app.py"},
     "concurrency": {"concurrency": 900},
 }.items():

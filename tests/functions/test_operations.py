@@ -11,6 +11,7 @@ from pydantic_ai.models.instrumented import InstrumentationSettings
 
 from outlast import Harness
 from tests.loop.shop import Shop
+from tests.mesh.team import ask, peers
 from tests.scripted import call, run
 
 pytestmark = pytest.mark.xdist_group("functions")
@@ -88,3 +89,24 @@ def test_a_run_is_one_trace_across_workers(deploy, monkeypatch):
     steps = [(span.name, span.attributes["outlast.attempt"]) for span in spans if "outlast.task" in span.attributes]
     assert steps == [("support model", 1), ("support tool", 1), ("support tool", 2), ("support model", 1)]
     assert any(span.name.startswith("chat") for span in spans)
+
+
+def test_the_callers_trace_goes_on_into_the_run_and_its_children(outlast_deploy, monkeypatch):
+    provider, exporter, harness = TracerProvider(), InMemorySpanExporter(), Harness()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
+    harness.add(Shop(ask()).agent(), **peers("helper"))
+    harness.add(Shop().agent("helper"))
+    client = outlast_deploy(harness).client
+    with provider.get_tracer("web").start_as_current_span("request") as request:
+        run_id = client.start("support", "hi").run_id
+
+    assert client.wait(run_id).trace_id == f"{request.context.trace_id:032x}"
+    steps = [span for span in exporter.get_finished_spans() if "outlast.task" in span.attributes]
+    assert "helper model" in {span.name for span in steps}
+    assert {(span.context.trace_id, span.parent.span_id) for span in steps} == {request.context[:2]}
+
+    headers = {"traceparent": f"00-{'0' * 32}-{'1' * 16}-01"}
+    assert int(
+        client._request("POST", "/v1/runs", json={"kind": "helper", "input": "a"}, headers=headers)["trace_id"], 16
+    )

@@ -11,15 +11,29 @@ from tests.functions.templates import flat
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("functions")]
 
 
-def test_the_stacks_pass_cfn_lint_and_the_default_one_cdk_nag(template, synthesized):
-    paths = [template(name).path for name in ("default", "own_network", "own_database")]
+def test_the_stacks_pass_cfn_lint_and_cdk_nag(template, synthesized):
+    paths = [template(name).path for name in ("default", "connected", "own_network", "own_database")]
     # W3005: the CDK makes each function depend on its role and the role's policy, of which the first is redundant.
     command = [Path(sys.executable).with_name("cfn-lint"), "--ignore-checks", "W3005", "--template", *paths]
     lint = subprocess.run(command, capture_output=True, text=True)
-    report = json.loads((synthesized / "default" / "validation-report.json").read_text())
 
     assert (lint.returncode, lint.stdout) == (0, "")
-    assert [p["violations"] for p in report["pluginReports"] if p["pluginName"] == "AwsSolutions"] == [[]]
+    for name in ("default", "connected"):
+        report = json.loads((synthesized / name / "validation-report.json").read_text())
+        assert [p["violations"] for p in report["pluginReports"] if p["pluginName"] == "AwsSolutions"] == [[]]
+
+
+def test_each_source_has_a_function_and_alarms_and_all_know_whom_to_tell(template):
+    stack = template("connected")
+    functions = [f for f in stack.properties("Lambda::Function") if "migrate" not in f["Handler"]]
+    variables = [f["Environment"]["Variables"] for f in functions]
+
+    assert sum(f["Handler"] == "outlast_functions.intake.handler" for f in functions) == 2
+    assert {(each["OUTLAST_WEBHOOK_EVENTS"], flat(each["OUTLAST_EVENT_BUS"])[:4]) for each in variables} == {
+        ('["run.failed"]', "<Bus")
+    }
+    assert [name for name in HANDLERS if stack.allows(name, "events:PutEvents", "<Bus*>")] == ["activity"]
+    assert len(stack.of_type("CloudWatch::Alarm")) == len(template().of_type("CloudWatch::Alarm")) + 4
 
 
 def test_each_function_is_arm_with_its_own_role_and_only_one_has_the_users_code(template):
@@ -133,7 +147,12 @@ def test_options_reach_the_stack(template):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("module", "'nope:harness' names a module"), ("form", "MODULE:HARNESS"), ("concurrency", "at most 232")],
+    [
+        ("module", "'nope:harness' names a module"),
+        ("form", "MODULE:HARNESS"),
+        ("events", "needs a webhook"),
+        ("concurrency", "at most 232"),
+    ],
 )
 def test_a_bad_option_fails_the_synth_with_its_cause(synthesized, name, cause):
     assert cause in (synthesized / f"{name}.error").read_text()

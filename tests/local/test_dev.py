@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -41,6 +42,18 @@ def test_it_carries_on_after_kill_9_and_ctrl_c_stops_everything(project):
     assert project.calls("busy") == ["ask", "work", "work", "answer"]
     assert until(lambda: all(map(is_gone, started)))
     assert second.log.read_text().endswith("\n\nStopped.\n")
+
+
+def test_it_starts_runs_from_samples_and_prints_the_bus(project):
+    sample = json.loads((Path(__file__).parents[2] / "events/intake.json").read_text())
+    sample["Records"][0]["body"] = "sample refund"
+    (project.folder / "sample.json").write_text(json.dumps(sample), encoding="utf-8-sig")
+    options = [f"--start-from={kind}=sample.json" for kind in ("support", "support", "gone")]
+    with project.dev("--event-bus=shop", *options) as dev:
+        until(lambda: "approval.requested" in dev.log.read_text() and "unknown_kind" in dev.log.read_text())
+        [run] = dev.client.runs(tags={"order": "A-1042"})
+
+    assert dev.log.read_text().count(f"The sample's run: {run.run_id}") == 2
 
 
 def test_it_takes_the_users_key_and_does_not_print_it(dev):

@@ -107,6 +107,7 @@ def catch(deployment):
         name: client.start("support", name).run_id for name in ("approval", "client", "retry", "later", "batch", "peer")
     }
     ids["function"] = client.start("function").run_id
+    ids["delayed"] = client.start("support", "delayed", delay=3600, tags={"order": "A-1"}).run_id
     deployment.drain()
     client.steer(ids["approval"], "steered")
     client.set_mesh_budget("desk", "day", tokens=200)

@@ -7,8 +7,9 @@ import httpx2
 import psycopg
 
 from outlast import ApiError, Client
+from tests.loop.shop import Shop
 from tests.promises.facts import of_values
-from tests.promises.sample_app import MIB, URL, App, webhook
+from tests.promises.sample_app import MIB, URL, App, call, webhook
 
 
 class ErrorsApp(App):
@@ -56,6 +57,15 @@ def _decide_twice(app):
 def _decide_late(app):
     [approval] = (run := app.run("refund")).approvals
     app.client.cancel(run.run_id)
+    app.client.approve(approval.run_id, approval.signal)
+
+
+def _decide_a_call_of_a_group(app):
+    from outlast import Ask  # the first release, which these cases recorded, has none
+
+    app.harness.add(Shop(call("refund", amount=1)).agent("guarded"), policy=lambda _: Ask("Money.", group="finance"))
+    app.deployment.redeploy(app.harness)
+    [approval] = app.run(kind="guarded").approvals
     app.client.approve(approval.run_id, approval.signal)
 
 
@@ -163,6 +173,7 @@ CASES = {
     "401 unknown_key": lambda app: app.http("GET", "/v1/runs", {"authorization": "Bearer wrong"}),
     "403 role_too_low": lambda app: app.client_with("reader").cancel(app.ended),
     "403 role_too_low to approve": lambda app: app.client_with("caller").approve(*app.signal),
+    "403 may_not_decide": _decide_a_call_of_a_group,
     "403 tenant_key": lambda app: app.client_with("operator", tenant="acme").profile("support"),
     "403 invalid_link": lambda app: app.http("GET", f"/v1/links/{app.ended}?token=1.wrong"),
     "403 invalid_link to decide": lambda app: app.http("GET", "/v1/links/{}/{}?token=wrong".format(*app.signal)),

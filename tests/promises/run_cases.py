@@ -286,6 +286,7 @@ CASES = {
     "agent_error episode_lost": _lose_an_episode,
     "agent_error facts_refused": _overfill_a_memory,
     "completed completed in a function": _run_a_function,
+    "completed completed after a later start": lambda app: app.run(delay=1),
     "failed deps_changed": _change_the_deps,
 }
 

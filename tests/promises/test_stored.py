@@ -39,6 +39,7 @@ def test_a_dump_is_migrated_and_all_that_was_waiting_finishes(outlast_database, 
         client.answer(ids["client"], client.get(ids["client"]).deferred[0].signal, "here")
         if has_function := "function" in ids:  # from format 2
             client.answer(ids["function"], "go", 7)
+            assert [run.run_id for run in client.runs(tags={"order": "A-1"})] == [ids["delayed"]]
         client.control("keeper/far", "resume")
         client.set_mesh_budget("desk", "day", tokens=100_000)
         deployment.advance(timedelta(hours=25))

@@ -59,6 +59,16 @@ def test_a_message_that_never_arrived_goes_with_the_next(shop):
     assert shop.requests[-1][-1].parts[-1].content == ["lost", "c"]
 
 
+def test_a_message_that_steered_is_not_sent_again_with_the_next(shop):
+    shop = shop(call("refund", amount=5), may_decide=())
+    messages = [user("m1", "a"), user("m2", "b"), user("m3", "b")]
+    for count in (1, 2, 3, 3):
+        send(shop, *messages[:count])
+
+    [run] = shop.client.runs()
+    assert [event.input for event in shop.client.events(run.run_id) if event.type == "steered"] == ["b", "b"]
+
+
 def test_a_call_behind_a_gated_one_is_shown_only_when_it_runs(shop):
     shop = shop([call("refund", amount=5), call("jot")])
     asked = send(shop, user("m1", "a"))

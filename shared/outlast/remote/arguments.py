@@ -36,7 +36,8 @@ _HONOURED = {
 @dataclass(frozen=True)
 class Said:
     content: Any  # as a start's `input`
-    id: str | None  # the browser's
+    id: str | None  # the browser's. An adapter gives messages in a row the id of the last.
+    place: int  # among all that the user has said
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,13 +71,16 @@ def read_arguments(agent: AbstractAgent[Any, Any], prompt: Any, options: Json, *
     parts = [(part, message_id(message)) for message in new for part in message.parts]
     if any(isinstance(part, SystemPromptPart) for part, _ in parts):
         raise UserError("A RemoteAgent takes no system prompt from its caller. Set it on the agent that you deploy.")
-    said = [Said(export_prompt(part.content), id) for part, id in parts if isinstance(part, UserPromptPart)]
+    earlier = history[: len(history) - len(new)]
+    prompts = [(part.content, id) for part, id in parts if isinstance(part, UserPromptPart)]
+    prompts += [(prompt, None)] if prompt else []
+    first = sum(isinstance(part, UserPromptPart) for message in earlier for part in message.parts)
     given: DeferredToolResults = options.get("deferred_tool_results") or DeferredToolResults()
     results = {part.tool_call_id: part for part, _ in parts if isinstance(part, ToolReturnPart)} | given.calls
     return Arguments(
         history=history + ([ModelRequest([UserPromptPart(prompt)])] if prompt else []),
-        earlier=history[: len(history) - len(new)],
-        said=said + ([Said(export_prompt(prompt), None)] if prompt else []),
+        earlier=earlier,
+        said=[Said(export_prompt(content), id, place) for place, (content, id) in enumerate(prompts, first)],
         decisions={id: _decision(each, given.answered_by.get(id) or user_id) for id, each in given.approvals.items()},
         results={id: _result(each) for id, each in results.items()},
         conversation_id=conversation_id,

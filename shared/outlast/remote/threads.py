@@ -19,6 +19,7 @@ from outlast.remote.call_ids import CallId
 
 _RACES = ("run_ended", "thread_busy", "thread_taken")
 _TRIES = 4
+_MESSAGE, _CONTENT = "remote.message", "remote.content"  # tags
 _A_FORK_INHERITS = ("tenant", "tags", "context", "session", "metadata", "client_toolsets")
 _NOT_OURS = "An answer names a call that this conversation never made."
 _MOVED_ON = "The user sent a new message instead."
@@ -101,11 +102,10 @@ class Thread:
         return found
 
     async def _say(self) -> Place:
-        *before, said = self.asked.said
-        last, sent = next(iter(await self._runs()), None), await self._runs_of(said)
-        # A browser keeps a message that never reached us, and one that it stopped waiting for.
-        input = _joined([*[each for each in before if not await self._runs_of(each)], said])
-        tags = {"remote.message": self._tag(said), "remote.content": _digest(said.id, said.content)} if said.id else {}
+        said, last = self.asked.said[-1], next(iter(await self._runs()), None)
+        tags = {_MESSAGE: _digest(self.id, said.id), _CONTENT: self._mark(said)} if said.id else {}
+        sent = await self._runs(**{_MESSAGE: tags[_MESSAGE]}) if tags else []
+        input = _joined(await self._unheard(None if sent else last))
         start = self.deployed.settings | self.asked.start
         if self._source and last and last.run_id != self._source.run_id:
             settings = {name: value for name, value in start.items() if name not in _A_FORK_INHERITS}
@@ -114,7 +114,7 @@ class Thread:
             if tags and tags.items() <= last.tags.items():
                 return Place(last.run_id)
             if not sent:
-                return await self._steer(last, input, said.id and _digest(said.id, said.content))
+                return await self._steer(last, input, f"{tags[_CONTENT]}.{tags[_MESSAGE]}" if tags else None)
             await self.client.cancel(last.run_id)
         start |= {"thread_id": self.id, "tags": self.deployed.settings.get("tags", {}) | tags}
         if sent:
@@ -124,11 +124,21 @@ class Thread:
         once = said.id and _digest(self.id, last and last.run_id, tags)  # for a request that is sent twice at once
         return Place((await self.client.start(self.deployed.kind, input, idempotency_key=once, **start)).run_id)
 
-    async def _runs_of(self, said: Said) -> list[wire.RunSummary]:
-        return await self._runs(**{"remote.message": self._tag(said)}) if said.id else []
+    async def _unheard(self, last: wire.RunSummary | None) -> list[Said]:
+        """A browser sends again each message that has no answer, whether or not it had reached us."""
+        said = self.asked.said
+        if len(said) == 1 or not said[-1].id:
+            return said
+        events = [event async for event in self.client.events(last.run_id)] if last else []
+        steers = {(event.model_extra or {})["id"].partition(".")[0] for event in events if event.type == "steered"}
+        for at in range(len(said) - 1, 0, -1):
+            if (mark := self._mark(said[at - 1])) in steers or await self._runs(**{_CONTENT: mark}):
+                return said[at:]
+        return said
 
-    def _tag(self, said: Said) -> str:
-        return _digest(self.id, said.id)
+    def _mark(self, said: Said) -> str:
+        """It is stored in the clear, which the conversation's id is not."""
+        return _digest(self.asked.user_id, self.conversation_id, said.place, said.content)
 
     async def _steer(self, last: wire.RunSummary, input: Any, input_id: str | None) -> Place:
         """The message is in before anything lets the run go on."""

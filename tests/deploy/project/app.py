@@ -14,6 +14,8 @@ MODEL_KEY = os.environ["MODEL_KEY"]  # as a provider reads its key: at import
 
 def script(messages, info):
     prompt, turn = messages[0].parts[0].content, len(messages) // 2
+    if "A-1042" in prompt:
+        raise ValueError("no such order")
     if prompt == "count" and turn < 10:
         return ModelResponse([ToolCallPart("lookup", {"n": turn})])
     if prompt != "count" and turn == 0:
