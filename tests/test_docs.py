@@ -54,6 +54,18 @@ def test_the_conversation_sample_continues_a_thread_and_forks_it(app, deploy, mo
     assert [len(deployment.client.messages(run.run_id)) for run in (sample.second, sample.again)] == [4, 4]
 
 
+def test_the_remote_sample_approves_a_refund_and_the_integration_sample_finds_its_run(
+    app, outlast_deploy, monkeypatch, capsys
+):
+    deployment = outlast_deploy(app.harness)
+    monkeypatch.setattr(outlast, "Client", lambda: deployment.client, raising=False)
+    with app.support.override(model=TestModel()):
+        for page in ("remote-agents", "integrations"):
+            run_sample(f"docs/{page}.md")
+
+    assert re.fullmatch(r".*Refunded.*\nrun_\w+ running\n", capsys.readouterr().out)
+
+
 def test_the_spending_sample_prints_a_tenants_tokens(app, deploy, monkeypatch, capsys):
     deployment = deploy(app.support)
     monkeypatch.setattr(outlast, "Client", lambda: deployment.client, raising=False)

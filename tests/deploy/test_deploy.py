@@ -22,7 +22,7 @@ from outlast.engine.database import Database
 from outlast.local.clock import StoppedClock
 from outlast.local.wsgi import serving
 from tests.deploy.ministack import TOOLS, Ministack
-from tests.engine.toy import until
+from tests.local.project import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deploy")]
 EVENTS = Path(__file__).parents[2] / "events"
@@ -127,7 +127,7 @@ def test_a_message_and_an_event_that_are_sent_twice_start_one_run_each_whose_fai
 
     told = [json.loads(take(failures)["Body"])["detail"] for _ in range(3)]
     assert take(site.outputs["Refused"])["MessageAttributes"]["code"]["StringValue"] == "widens_profile"
-    until(lambda: is_empty(orders) and is_empty(from_the_rule), WAIT)
+    until(lambda: is_empty(orders) and is_empty(from_the_rule))
     assert sorted(each["tags"]["order"] for each in told) == ["A-1042", "event", "message"]
     assert {run.run_id for run in site.client.runs() if run.tags} == {each["run_id"] for each in told}
 

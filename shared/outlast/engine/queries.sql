@@ -60,7 +60,7 @@ WHERE thread_id = %(thread_id)s AND coalesce(tenant, '') = coalesce(%(tenant)s, 
 ORDER BY thread_position DESC LIMIT 1
 
 -- name: newest_runs
--- The first tag is looked up, and the rest are checked. With no tag the planner drops the join.
+-- The rarest tag is looked up, and the rest are checked. With no tag the planner drops the join.
 -- Runs are numbered within moments of their `created_at`, so a minute's margin misses none.
 WITH span AS MATERIALIZED (
     SELECT CASE WHEN %(since)s::timestamptz IS NULL THEN 0
@@ -69,7 +69,12 @@ WITH span AS MATERIALIZED (
                 ELSE outlast.run_number_at(%(workflow)s, %(until)s + interval '1 minute') END::bigint) AS high
 )
 SELECT r.* FROM outlast.runs r LEFT JOIN outlast.tags t
-    ON t.tag = (%(tags)s::text[])[1] AND t.number = r.number AND (%(tenant)s::text IS NULL OR t.tenant = %(tenant)s)
+    ON t.tag = CASE WHEN cardinality(%(tags)s::text[]) > 1 THEN (
+           SELECT wanted FROM unnest(%(tags)s::text[]) wanted ORDER BY (
+               SELECT count(*) FROM (SELECT FROM outlast.tags WHERE tag = wanted ORDER BY number LIMIT 500) sample
+           ) LIMIT 1
+       ) ELSE (%(tags)s::text[])[1] END
+   AND t.number = r.number AND (%(tenant)s::text IS NULL OR t.tenant = %(tenant)s)
    AND t.number >= (SELECT low FROM span) AND t.number < (SELECT high FROM span)
 WHERE workflow = %(workflow)s AND r.number >= (SELECT low FROM span) AND r.number < (SELECT high FROM span)
   AND (%(tags)s::text[] IS NULL OR t.tag IS NOT NULL AND ARRAY(SELECT tag FROM outlast.tags WHERE run_id = id) @> %(tags)s)
