@@ -44,6 +44,8 @@ def is_wide(tenant, run_id, since, until, **_):
 EXEMPT = {
     # Only `outlast dev` runs it, as it starts with empty queues.
     "engine.forget_messages": lambda: True,
+    # The times come with `low` and `high`, which narrow it.
+    "engine.newest_runs": lambda since, until, **_: bool(since or until),
     # Each of these sums, counts, tells or deletes all that it is asked about.
     "spend.usage": is_wide,
     "episodes.agents_to_consolidate": lambda kinds, tenant, **_: "common" in kinds and tenant != "rare",
@@ -71,7 +73,7 @@ CHANGE = {
     "finish": {"name": "task", "attempt": 1},
     "drop": ["other"],
     "close": {"signal": "task", "by": 2},
-    "children": [{"id": f"{RUN}:child", "workflow": "loop", "digest": "", "data": {}}],
+    "children": [{"id": f"{RUN}:child", "workflow": "loop", "digest": "", "data": {"facts": {"tags": {"a": "b"}}}}],
     "mail": [{"run_id": AGENT, "name": "mail", "input": {}}],
 }
 STEP = {"run_id": RUN, "task": "task", "attempt": 1}
@@ -126,7 +128,7 @@ VALUES = {
     **all_of("kinds actions", (["common"], ["rare"], ["common", "rare"])),
     "limit": 5,
     "groups": [],
-    "tags": (["a:common"], ["a:rare"], ["a:rare", "a:common"]),
+    "tags": (["a:common"], ["a:rare"], ["a:common", "a:rare"]),
     "workflow": "loop",
     "master": "common",
     "role": "reader",
@@ -138,7 +140,12 @@ AGENTS = {"after": "", "status": ("idle", "paused")}
 OWN_VALUES = {
     "engine.insert_run": {"run_id": "new"},
     "engine.last_of_thread": {"thread_id": "long"},
-    "engine.newest_runs": {"status": ("completed", "failed", "running", "stopped"), "before": ROWS // 2},
+    "engine.newest_runs": {
+        "status": ("completed", "failed", "running", "stopped"),
+        "low": 0,
+        "high": (2**62, ROWS // 2),
+    },
+    "engine.run_number_at": {"now": (EARLY, MIDWAY, LATE), "margin": 1},
     "engine.save_change": {"claimed": OP, "change": json.dumps(CHANGE), "was": b"", "now": b"", "payloads": [b""]},
     "engine.save_checkpoint": {"change": json.dumps(CHANGE), "was": b"", "now": b"", "payloads": [b""]},
     "durable": {"prefix": "callback:a"},

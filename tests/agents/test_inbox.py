@@ -225,8 +225,8 @@ def test_an_interrupt_lets_a_tool_finish_and_skips_the_rest_of_the_round(deploy)
 @pytest.mark.parametrize("during", ["model", "tool"])
 def test_an_interrupt_cancels_a_turn_or_an_interruptible_tool(deploy, monkeypatch, during):
     async def hang(messages=None) -> str:
-        await asyncio.to_thread(interrupt, deployment)
         try:
+            await asyncio.to_thread(interrupt, deployment)
             await asyncio.Event().wait()
         finally:
             cancelled.append(during)

@@ -1,5 +1,6 @@
 """Each capability of pydantic-ai-harness either matches `agent.run` or is refused."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -50,6 +51,15 @@ def case_of(capability, replies, accepted=False):
     return case
 
 
+def timeless(value):
+    """Some tell the model the time."""
+    if isinstance(value, dict):
+        return {key: timeless(each) for key, each in value.items() if key != "content_hash"}
+    if isinstance(value, list):
+        return [*map(timeless, value)]
+    return re.sub(r"\d{4}-\d\d-\d\d|\d\d:\d\d(:\d\d)?|\w+day", "", value) if isinstance(value, str) else value
+
+
 @pytest.mark.filterwarnings("ignore:.*on_usage")  # its successor needs a model that streams
 @pytest.mark.parametrize("name", CASES)
 def test_a_capability_that_is_let_in_matches_agent_run(deploy, name):
@@ -63,7 +73,7 @@ def test_a_capability_that_is_let_in_matches_agent_run(deploy, name):
     if name == "RepairToolArguments" and NEWEST:  # a tool step cannot write the repair back into the response
         for messages in (theirs["history"], theirs["requests"][1][0]):
             messages[1]["parts"][0]["args"] = BROKEN_JSON
-    found = differences(under_outlast(case, deploy(Script().agent()), cold=True), theirs)
+    found = differences(*map(timeless, (under_outlast(case, deploy(Script().agent()), cold=True), theirs)))
     assert not found, "\n".join(found[:5])
 
 

@@ -107,9 +107,7 @@ def test_a_message_and_an_event_that_are_sent_twice_start_one_run_each_whose_fai
         sqs.send_message(QueueUrl=orders, MessageBody="Refund A-1042.", MessageAttributes=attributes)
 
     def take(url):
-        [message] = until(
-            lambda: sqs.receive_message(QueueUrl=url, MessageAttributeNames=["All"]).get("Messages"), WAIT
-        )
+        [message] = until(lambda: sqs.receive_message(QueueUrl=url, MessageAttributeNames=["All"]).get("Messages"))
         sqs.delete_message(QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
         return message
 

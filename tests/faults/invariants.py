@@ -85,8 +85,13 @@ class Story(Record):
         return parts_in(self.messages, kind)
 
     def answers(self):
+        """Without who gave them."""
         return {
-            e.data["signal"]: history.payload_of(self.engine, each.run.id, e)
+            e.data["signal"]: {
+                name: value
+                for name, value in history.payload_of(self.engine, each.run.id, e).items()
+                if name not in ("key_name", "groups", "is_starter")
+            }
             for each in self.tries
             for e in each.of_type("wait_answered")
         }

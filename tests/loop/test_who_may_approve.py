@@ -118,7 +118,7 @@ def test_nor_can_a_link(deploy, approver, rule, status):  # noqa: F811
     [data], http = approver.received, httpx2.Client(transport=deployment.transport)
     page = http.get(data["link"]).text
 
-    assert (data["reason"], "<b>" in page, 'value="approve"' in page) == (rule.reason, False, status == 200)
+    assert (data["reason"], "<b>Why" in page, 'value="approve"' in page) == (rule.reason, False, status == 200)
     assert http.post(data["link"].replace("?", "/form?"), data=APPROVE).status_code == status
     assert http.post(data["link"], json=APPROVE).status_code == status
 
@@ -136,6 +136,6 @@ def test_the_commands(deploy, monkeypatch):
     assert "The policy says: Over $100." in told and "a key in the group finance" in told
 
     [approval] = cli("approvals", "list", "--json")
-    deployment.api_key = cli("keys", "create", "approver", "--group", "finance", "--json")["key"]
+    deployment.api_key = cli("keys", "create", "--role=approver", "--group", "finance", "--json")["key"]
     cli("approvals", "approve", approval["run_id"], "--on-behalf-of", "Ann")
     assert "Ann" in cli("runs", "events", approval["run_id"])

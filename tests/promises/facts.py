@@ -89,7 +89,9 @@ def _is_no_tighter(bound, now, was):
         return "enum" in was and all(value in now for value in was["enum"])
     if bound == "propertyNames":
         return all(_is_no_tighter(key, value, was.get(bound, {})) for key, value in now.items())
-    return now == was.get(bound)  # nothing can tell whether another pattern is looser
+    if bound == "pattern" and now.startswith(f"{was.get(bound)}|"):
+        return True
+    return now == was.get(bound)  # nothing can tell whether any other pattern is looser
 
 
 # JSON Schema

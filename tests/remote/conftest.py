@@ -19,7 +19,7 @@ class StreamingShop(Shop):
             if isinstance(part, TextPart):
                 yield part.content
             elif isinstance(part, ThinkingPart):
-                yield {index: DeltaThinkingPart(part.content)}
+                yield {index: DeltaThinkingPart(content=part.content)}
             else:
                 yield {index: DeltaToolCall(part.tool_name, json.dumps(part.args), tool_call_id=part.tool_call_id)}
 

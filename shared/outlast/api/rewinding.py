@@ -16,8 +16,10 @@ def rewound(first: Run, last: Run | None, task: LoopTask) -> LoopTask:
     made = [index for index, message in enumerate(task.earlier) if _results_in(message) - before]
     if not made:
         return LoopTask(earlier=theirs.earlier, earlier_at=theirs.earlier_at, history=theirs.history)
-    is_said = first.id == last.id and task.input == theirs.input
-    return LoopTask(earlier=task.earlier[: made[-1] + 1], input=None if is_said else task.input)
+    kept = task.earlier[: made[-1] + 1]
+    prompts = [part["content"] for message in kept for part in message["parts"] if part["part_kind"] == "user-prompt"]
+    is_said = task.input in prompts[-1:] or (first.id == last.id and task.input == theirs.input)
+    return LoopTask(earlier=kept, input=None if is_said else task.input)
 
 
 def _results_in(message: Json) -> set[tuple[str, str]]:

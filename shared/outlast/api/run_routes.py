@@ -26,7 +26,7 @@ def list_runs(
     tenant: Name = None,
     thread_id: Name = None,
     purpose: Name = None,
-    tag: Annotated[str | None, Query(description="`name:value`. Given again, a run must have each.")] = None,
+    tag: Annotated[list[str] | None, Query(description="`name:value`. Given again, a run must have each.")] = None,
     since: Time = None,
     until: Time = None,
     stop: Name = None,

@@ -19,7 +19,7 @@ from outlast.loop.state import LOOP
 ITEMS_PER_PAGE = 200
 MAX_FOLLOWED = 32  # children at once, since a cursor names each. The items of any other come when it ends.
 _PLACE = r"[0-9]{1,9}(\.[0-9]{1,9}){3}"  # the last event, then the last preview's place
-CURSOR = rf"^{_PLACE}(~(:[A-Za-z0-9_-]{{1,40}}){{1,16}}~{_PLACE}){{0,{2 * MAX_FOLLOWED}}}$"
+CURSOR = rf"^{_PLACE}$|^{_PLACE}(~(:[A-Za-z0-9_-]{{1,40}}){{1,16}}~{_PLACE}){{1,{2 * MAX_FOLLOWED}}}$"
 _START = (0, *previews.START)
 
 

@@ -89,7 +89,7 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    _request, _signal = _call(Requests._request), _call(Requests._signal)
+    _request, _signal, _pages = _call(Requests._request), _call(Requests._signal), _iterate(Requests._pages)
     start, fork, steer, cancel = (
         _call(Requests.start),
         _call(Requests.fork),

@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from typing import Any, Self
 
@@ -44,7 +45,9 @@ class AsyncClient(Requests):
     async def _send(self, method: str, path: str, **options: Any) -> httpx2.Response:
         loop = asyncio.get_running_loop()
         if self._sync_http:
-            return await loop.run_in_executor(self._threads, partial(self._sync_http.request, method, path, **options))
+            # A deployment in this process works inside the request, and must see a test's `agent.override`.
+            send = partial(copy_context().run, self._sync_http.request, method, path, **options)
+            return await loop.run_in_executor(self._threads, send)
         if not (http := self._http_by_loop.get(loop)):  # a connection works only in the loop that opened it
             http = httpx2.AsyncClient(**self._http_options)
             live = {other: theirs for other, theirs in self._http_by_loop.items() if not other.is_closed()}

@@ -59,24 +59,20 @@ SELECT r.* FROM outlast.runs r
 WHERE thread_id = %(thread_id)s AND coalesce(tenant, '') = coalesce(%(tenant)s, '') AND thread_position IS NOT NULL
 ORDER BY thread_position DESC LIMIT 1
 
+-- name: run_number_at
+SELECT outlast.run_number_at(%(workflow)s, %(now)s + %(margin)s * interval '1 minute') AS number
+
 -- name: newest_runs
 -- The rarest tag is looked up, and the rest are checked. With no tag the planner drops the join.
--- Runs are numbered within moments of their `created_at`, so a minute's margin misses none.
-WITH span AS MATERIALIZED (
-    SELECT CASE WHEN %(since)s::timestamptz IS NULL THEN 0
-                ELSE outlast.run_number_at(%(workflow)s, %(since)s - interval '1 minute') END AS low,
-           least(%(before)s::bigint, CASE WHEN %(until)s::timestamptz IS NULL THEN 2 ^ 62
-                ELSE outlast.run_number_at(%(workflow)s, %(until)s + interval '1 minute') END::bigint) AS high
-)
 SELECT r.* FROM outlast.runs r LEFT JOIN outlast.tags t
     ON t.tag = CASE WHEN cardinality(%(tags)s::text[]) > 1 THEN (
            SELECT wanted FROM unnest(%(tags)s::text[]) wanted ORDER BY (
-               SELECT count(*) FROM (SELECT FROM outlast.tags WHERE tag = wanted ORDER BY number LIMIT 500) sample
+               SELECT count(*) FROM (SELECT FROM outlast.tags WHERE tag = wanted ORDER BY number LIMIT 200) sample
            ) LIMIT 1
        ) ELSE (%(tags)s::text[])[1] END
    AND t.number = r.number AND (%(tenant)s::text IS NULL OR t.tenant = %(tenant)s)
-   AND t.number >= (SELECT low FROM span) AND t.number < (SELECT high FROM span)
-WHERE workflow = %(workflow)s AND r.number >= (SELECT low FROM span) AND r.number < (SELECT high FROM span)
+   AND t.number >= %(low)s AND t.number < %(high)s
+WHERE workflow = %(workflow)s AND r.number >= %(low)s AND r.number < %(high)s
   AND (%(tags)s::text[] IS NULL OR t.tag IS NOT NULL AND ARRAY(SELECT tag FROM outlast.tags WHERE run_id = id) @> %(tags)s)
   AND (%(tenant)s::text IS NULL OR r.tenant = %(tenant)s)
   AND (%(kind)s::text IS NULL OR kind = %(kind)s)

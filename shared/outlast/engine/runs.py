@@ -135,7 +135,14 @@ class Filters:
 
 
 def newest(engine: Engine, workflow: str, limit: int, filters: Filters) -> list[Run]:
-    rows = engine.database.all(SQL["newest_runs"], workflow=workflow, limit=limit, **vars(filters))
+    def number_at(time: datetime, margin: int) -> int:
+        """Runs are numbered within moments of their `created_at`, so a minute's margin misses none."""
+        return int(engine.database.all(SQL["run_number_at"], workflow=workflow, now=time, margin=margin)[0]["number"])
+
+    # They are asked for apart, so that the planner knows how wide the span is.
+    low = number_at(filters.since, -1) if filters.since else 0
+    high = min(filters.before or 2**62, number_at(filters.until, 1) if filters.until else 2**62)
+    rows = engine.database.all(SQL["newest_runs"], workflow=workflow, limit=limit, low=low, high=high, **vars(filters))
     return [Run.of(row) for row in rows]
 
 

@@ -60,10 +60,13 @@ UPDATE outlast.agents SET resumed_past = %(number)s WHERE run_id = %(run_id)s
 
 -- name: senders
 -- Of a message, and of each retry of it by `now`. An op follows its message closely, so this reads from the end.
-SELECT data->>'by' AS by FROM outlast.events
-WHERE run_id = %(run_id)s AND at <= %(now)s
+WITH RECURSIVE back AS (
+    (SELECT * FROM outlast.events WHERE run_id = %(run_id)s ORDER BY sequence DESC LIMIT 1)
+    UNION ALL
+    SELECT earlier.* FROM back, LATERAL (
+        SELECT * FROM outlast.events WHERE run_id = back.run_id AND sequence = back.sequence - 1 OFFSET 0
+    ) earlier WHERE back.type <> 'message_received' OR back.data->>'id' <> %(id)s
+)
+SELECT data->>'by' AS by FROM back
+WHERE at <= %(now)s
   AND (type = 'message_received' AND data->>'id' = %(id)s OR type = 'retry_requested' AND data->>'message' = %(id)s)
-  AND sequence >= (
-      SELECT sequence FROM outlast.events WHERE run_id = %(run_id)s AND type = 'message_received' AND data->>'id' = %(id)s
-      ORDER BY sequence DESC LIMIT 1
-  )

@@ -510,7 +510,7 @@ BEGIN
     RETURN NEW;
 END $$;
 CREATE TRIGGER inherit_trace BEFORE INSERT ON outlast.runs
-FOR EACH ROW WHEN (NEW.parent IS NOT NULL) EXECUTE FUNCTION outlast.inherit_trace();
+FOR EACH ROW WHEN (strpos(NEW.id, ':') > 0) EXECUTE FUNCTION outlast.inherit_trace();
 
 ALTER TABLE outlast.api_keys ADD groups text[] NOT NULL DEFAULT '{}';
 
