@@ -73,7 +73,9 @@ SELECT r.* FROM outlast.runs r LEFT JOIN outlast.tags t
    AND t.number = r.number AND (%(tenant)s::text IS NULL OR t.tenant = %(tenant)s)
    AND t.number >= %(low)s AND t.number < %(high)s
 WHERE workflow = %(workflow)s AND r.number >= %(low)s AND r.number < %(high)s
-  AND (%(tags)s::text[] IS NULL OR t.tag IS NOT NULL AND ARRAY(SELECT tag FROM outlast.tags WHERE run_id = id) @> %(tags)s)
+  AND (%(tags)s::text[] IS NULL OR t.tag IS NOT NULL AND NOT EXISTS (
+      SELECT unnest(%(tags)s::text[]) COLLATE "C" EXCEPT SELECT tag FROM outlast.tags WHERE run_id = id
+  ))
   AND (%(tenant)s::text IS NULL OR r.tenant = %(tenant)s)
   AND (%(kind)s::text IS NULL OR kind = %(kind)s)
   AND (%(purpose)s::text IS NULL OR purpose = %(purpose)s)
