@@ -64,7 +64,7 @@ def test_each_call_has_its_own_timeout(deploy):
     assert deployment.client.get(waiting.run_id).approvals == waiting.approvals[1:]
 
 
-@pytest.mark.parametrize("how", ["run", "delegate", "retry", "message", "peer", "function"])
+@pytest.mark.parametrize("how", ["run", "delegate", "retry", "message", "peer", "function", "steer", "fork"])
 def test_whoever_set_it_going_cannot_decide(outlast_deploy, how):
     failures, refund = [fail], call("refund", amount=1)
     bot = Bot(pay=[refund], delegate=[ask("support", "pay")], peer=[ask("far", "pay")])
@@ -84,6 +84,14 @@ def test_whoever_set_it_going_cannot_decide(outlast_deploy, how):
         starter.send(AGENT, "pay")
     elif how == "retry":
         other.retry(starter.wait(starter.start("support", how).run_id).run_id)
+    elif how == "steer":
+        starter.steer(other.start("support", "pay").run_id, "pay")
+        other = holder(deployment)
+    elif how == "fork":
+        source = starter.wait(starter.start("support", "pay").run_id)
+        other.fork(source.run_id, turn=0)
+        other.cancel(source.run_id)
+        other = holder(deployment)
     elif how == "peer":
         other.wait(other.send(AGENT, "hi").run_id)
         starter.start("lead", how)

@@ -272,3 +272,24 @@ def test_a_cancel_or_a_timeout_ends_the_run_and_leaving_does_not(shop, how, monk
             asyncio.run(stop_at_the_call())
     [run] = shop.client.runs()
     assert shop.client.wait(run.run_id).status == ("completed" if how == "leaving" else "cancelled")
+
+
+def test_many_calls_at_once(shop):
+    shop = shop(call("lookup"), lambda messages: said(messages)[0])
+
+    async def all_at_once():
+        return await asyncio.gather(*(shop.remote.run(str(number)) for number in range(8)))
+
+    assert [result.output for result in asyncio.run(all_at_once())] == [*"01234567"]
+
+
+def test_what_would_fail_at_the_first_decision_is_refused_at_once(shop):
+    shop = shop("1")
+    caller = Client("http://outlast.test", shop.client.create_key("caller").key, transport=shop.deployment.transport)
+    with pytest.raises(UserError, match="role `approver`"):
+        RemoteAgent(shop.local, caller, "refund").run_sync("a")
+    with pytest.raises(UserError, match="128 characters"):
+        shop.remote.run_sync("a", user_id="x" * 129)
+    with pytest.raises(UserError, match="14 `tags`"):
+        RemoteAgent(shop.local, caller, tags={str(number): "a" for number in range(15)})
+    assert not shop.requests

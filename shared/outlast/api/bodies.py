@@ -63,6 +63,7 @@ class LoopStart(RunSettings):
     start_at: Moment | None = Field(None, description="It waits until then, for up to a year.")
     delay: timedelta | None = Field(None, strict=False, description="Or for this long: seconds, or an ISO duration.")
     rewind: Plain | None = Field(None, description="A run of the thread: what was said from it on is taken back.")
+    rewind_input_id: Plain | None = Field(None, description="Or only from this steer of that run on.")
 
     @property
     def joins_its_thread(self) -> bool:
@@ -76,6 +77,8 @@ class LoopStart(RunSettings):
             raise ValueError("`state.thread_id` is not a thread's id")
         if self.rewind and (self.state or not self.thread_id):
             raise ValueError("`rewind` needs a `thread_id`, and no `state`")
+        if self.rewind_input_id and not self.rewind:
+            raise ValueError("`rewind_input_id` needs `rewind`")
         return self
 
     @model_validator(mode="after")

@@ -3,6 +3,7 @@
 from outlast import wire
 from outlast.api.bodies import Signal
 from outlast.api.hooks import api_hooks
+from outlast.api.keys import SQL
 from outlast.api.problems import Problem
 from outlast.api.resolver import request
 from outlast.engine import audit, history, runs, waits
@@ -47,7 +48,7 @@ def _decider(wait: waits.Wait, signal: Signal, key: wire.Key | None) -> Json:
 
 
 def _starters(run_id: str) -> set[str]:
-    """The keys that started it, the runs above it, or the runs that those retry."""
+    """The keys that started or steered it, the runs above it, or the runs that those retry or were forked from."""
     keys, seen, waiting = set[str](), set[str](), [run_id]
     while waiting:
         if (id := waiting.pop()) in seen or not (run := runs.find(request.engine, id)) or run.workflow != LOOP:
@@ -55,7 +56,9 @@ def _starters(run_id: str) -> set[str]:
         seen.add(id)
         first = history.read(request.engine, id, 0, 1)[0].data
         senders = (sender for hooks in api_hooks() for sender in hooks.senders(run))
-        origins = [*filter(None, (first.get("by"), first.get("retry_of"), run.parent, *senders))]
+        steerers = (row["by"] for row in request.engine.database.all(SQL["steerers"], run_id=id))
+        sources = first.get("retry_of"), (first.get("forked_from") or {}).get("run_id"), run.parent
+        origins = [*filter(None, (first.get("by"), *sources, *senders, *steerers))]
         keys.update(origins)
         waiting += origins
     return keys

@@ -27,3 +27,6 @@ RETURNING tenant
 SELECT sequence FROM outlast.events
 WHERE run_id = %(run_id)s AND sequence < %(before)s AND (type = 'turn_completed' OR data->'resumed' IS NOT NULL)
 ORDER BY sequence DESC LIMIT 1
+
+-- name: steerers
+SELECT DISTINCT data->>'by' AS by FROM outlast.events WHERE run_id = %(run_id)s AND type = 'steered'

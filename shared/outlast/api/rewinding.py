@@ -1,32 +1,72 @@
 """Take back the end of a thread, as editing a message or regenerating an answer does."""
 
+from collections.abc import Sequence
+
 from outlast.api.problems import Problem
 from outlast.api.resolver import request
+from outlast.bridge import messages as codec
 from outlast.engine.rows import Run
 from outlast.engine.workflow import Json
+from outlast.loop.manifest import Kind
 from outlast.loop.stored import LoopTask
+from outlast.loop.transcript import Transcript
+
+_OUTPUT_WAS_TAKEN = "Final result processed."  # an output tool's result
 
 
-def rewound(first: Run, last: Run | None, task: LoopTask) -> LoopTask:
+def rewound(first: Run, input_id: str | None, last: Run | None, task: LoopTask, kind: Kind) -> LoopTask:
     """What the next run starts from. A call that was made is never taken back, or the model might make it again."""
     if not last or first.parent or (first.tenant, first.thread_id) != (last.tenant, last.thread_id):
         raise Problem(422, "invalid_request", f"body.rewind: {first.id} is not a run of this thread.")
-    theirs = LoopTask.of(request.services.transcripts.of(first).task)
-    before = {result for message in (*theirs.earlier, *theirs.history) for result in _results_in(message)}
-    made = [index for index, message in enumerate(task.earlier) if _results_in(message) - before]
-    if not made:
-        return LoopTask(earlier=theirs.earlier, earlier_at=theirs.earlier_at, history=theirs.history)
-    kept = task.earlier[: made[-1] + 1]
-    prompts = [part["content"] for message in kept for part in message["parts"] if part["part_kind"] == "user-prompt"]
-    is_said = task.input in prompts[-1:] or (first.id == last.id and task.input == theirs.input)
-    return LoopTask(earlier=kept, input=None if is_said else task.input)
+    transcript = request.services.transcripts.of(first)
+    theirs = LoopTask.of(transcript.task)
+    before = _before_steer(first, transcript, input_id) if input_id else [*theirs.earlier, *theirs.history]
+    known = {result for message in before for result in _effects_in(message, kind)}
+    made = [index for index, message in enumerate(task.earlier) if _effects_in(message, kind) - known]
+    kept = task.earlier[: made[-1] + 1] if made else before
+    prompts, old = _prompts_in(kept), _prompts_in(before)
+    standing = [prompt for prompt in prompts if prompt not in old]
+    standing += prompts[-1:] if kept and kept[-1]["kind"] == "request" else []  # it has no answer yet
+    is_said = task.input is not None and (
+        _as_kept({"content": task.input})["content"] in (prompt["content"] for prompt in standing)
+        or (made and not input_id and first.id == last.id and task.input == theirs.input)  # but since compacted
+    )
+    input = LoopTask(input=None) if is_said else LoopTask()
+    if made or input_id:
+        return LoopTask(LoopTask(earlier=kept) | input)
+    return LoopTask(LoopTask(earlier=theirs.earlier, earlier_at=theirs.earlier_at, history=theirs.history) | input)
 
 
-def _results_in(message: Json) -> set[tuple[str, str]]:
-    """Of the calls that may have run. A model's ids can repeat, so the time is part of each."""
+def _before_steer(run: Run, transcript: Transcript, input_id: str) -> list[Json]:
+    """One that has been compacted away leaves the whole conversation."""
+    if input_id not in transcript.steer_ids:
+        raise Problem(422, "invalid_request", f"body.rewind_input_id: {run.id} has no steer with this id.")
+    steer = _as_kept([*transcript.carried_steers, *transcript.steers][transcript.steer_ids.index(input_id)])
+    messages = transcript.to_go_on_from(run)
+    for at, message in reversed([*enumerate(messages)]):
+        for index, part in enumerate(message["parts"]):
+            if part["part_kind"] == "user-prompt" and _as_kept(part) == steer:
+                return messages[:at] + ([message | {"parts": message["parts"][:index]}] if index else [])
+    return messages
+
+
+def _prompts_in(messages: Sequence[Json]) -> list[Json]:
+    return [_as_kept(part) for message in messages for part in message["parts"] if part["part_kind"] == "user-prompt"]
+
+
+def _as_kept(prompt: Json) -> Json:
+    """Its time and its files are spelled otherwise once a turn has carried it."""
+    [part] = codec.dump_parts(codec.load_parts([prompt | {"part_kind": "user-prompt"}]))
+    return {name: part[name] for name in ("content", "timestamp")}
+
+
+def _effects_in(message: Json, kind: Kind) -> set[tuple[str, str]]:
+    """The calls that may have changed something. A model's ids can repeat, so the time is part of each."""
     results = (part for part in message["parts"] if part["part_kind"] == "tool-return")
     return {
         (part["tool_call_id"], part.get("timestamp", "")[:19])
         for part in results
         if part.get("outcome") not in ("denied", "skipped")
+        and part["tool_name"] not in kind.read_only_tools
+        and part["content"] != _OUTPUT_WAS_TAKEN
     }

@@ -72,7 +72,7 @@ def _plan(body: LoopStart, tenant: str | None) -> NewRun:
             transcript = request.services.transcripts.of(last)
             task |= transcript.as_earlier(transcript.to_go_on_from(last))
     if body.rewind:
-        task |= rewound(request.conversation(body.rewind), last or None, LoopTask.of(task))
+        task |= rewound(request.conversation(body.rewind), body.rewind_input_id, last or None, LoopTask.of(task), kind)
     if body.input is None and not kind.function:
         if not (kind.has_input_factory or LoopTask.of(task).history or LoopTask.of(task).earlier):
             raise Problem(422, "invalid_request", "body.input: this run has nothing else to start from.")

@@ -23,7 +23,7 @@ _LOST = {"code": "worker_lost", "message": "The worker was lost in every attempt
 # What an event shows of its payload. Nothing else leaves: a payload may hold a link's token.
 _SHOWN = {
     "approval_requested": ("tool", "arguments", "metadata", "reason", "groups", "not_starter"),
-    "result_requested": ("tool", "arguments", "metadata"),
+    "result_requested": ("tool", "arguments", "metadata", "is_client_tool"),
     "turn_postponed": ("failure",),
     "wait_answered": ("arguments", "reason", "key_name", "on_behalf_of"),
     "steered": ("input",),

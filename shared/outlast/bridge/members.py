@@ -46,6 +46,17 @@ def tool_names(agent: AbstractAgent[Any, Any]) -> list[str] | None:
     return None if renamed or leaves != functions else sorted(name for leaf in functions for name in leaf.tools)
 
 
+def read_only_tool_names(agent: AbstractAgent[Any, Any]) -> list[str]:
+    """Those that are known to be, before any run."""
+    return sorted(
+        name
+        for toolset in agent.toolsets
+        if isinstance(toolset, FunctionToolset)
+        for name, tool in toolset.tools.items()
+        if (tool.metadata or {}).get("effect") == "read_only" and not tool.prepare
+    )
+
+
 def prompt_of(agent: Any) -> str:
     """The parts that are plain text."""
     parts = [

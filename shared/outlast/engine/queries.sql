@@ -70,11 +70,11 @@ SELECT r.* FROM outlast.runs r LEFT JOIN outlast.tags t
                SELECT count(*) FROM (SELECT FROM outlast.tags WHERE tag = wanted ORDER BY number LIMIT 200) sample
            ) LIMIT 1
        ) ELSE (%(tags)s::text[])[1] END
-   AND t.number = r.number AND (%(tenant)s::text IS NULL OR t.tenant = %(tenant)s)
+   AND t.run_id = r.id AND (%(tenant)s::text IS NULL OR t.tenant = %(tenant)s)
    AND t.number >= %(low)s AND t.number < %(high)s
 WHERE workflow = %(workflow)s AND r.number >= %(low)s AND r.number < %(high)s
   AND (%(tags)s::text[] IS NULL OR t.tag IS NOT NULL AND NOT EXISTS (
-      SELECT unnest(%(tags)s::text[]) COLLATE "C" EXCEPT SELECT tag FROM outlast.tags WHERE run_id = id
+      SELECT unnest(%(tags)s::text[]) COLLATE "C" EXCEPT SELECT tag FROM outlast.tags WHERE run_id = t.run_id
   ))
   AND (%(tenant)s::text IS NULL OR r.tenant = %(tenant)s)
   AND (%(kind)s::text IS NULL OR kind = %(kind)s)
@@ -82,10 +82,10 @@ WHERE workflow = %(workflow)s AND r.number >= %(low)s AND r.number < %(high)s
   AND (%(thread_id)s::text IS NULL OR thread_id = %(thread_id)s)
   AND (%(status)s::text IS NULL OR status = %(status)s)
   AND (%(stop)s::text IS NULL OR stop = %(stop)s)
-  AND (%(failure)s::text IS NULL OR failure = %(failure)s)
+  AND (%(failure)s::text IS NULL OR failure = %(failure)s AND coalesce(%(status)s::text, 'failed') = 'failed')
   AND (%(since)s::timestamptz IS NULL OR created_at >= %(since)s)
   AND (%(until)s::timestamptz IS NULL OR created_at < %(until)s)
-ORDER BY r.number DESC LIMIT %(limit)s
+ORDER BY CASE WHEN %(tags)s::text[] IS NULL THEN r.number ELSE t.number END DESC LIMIT %(limit)s
 
 -- name: save_change
 SELECT *, outlast.stop_of(%(claimed)s) AS stop FROM outlast.save_change(%(change)s, %(was)s, %(now)s, %(payloads)b)

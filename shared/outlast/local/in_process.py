@@ -83,7 +83,7 @@ class Deployment:
         self._cloud = self._new_cloud()
         self._cloud.audience, self.bus_events = audience, self._cloud.bus_events
         self._engine, self._services = self._new_engine(), Services(self._new_engine())
-        self._api_lock = threading.Lock()
+        self._api_lock, self._work_lock = threading.Lock(), threading.RLock()  # many calls may wait at once
         self._worker: tuple[Worker, _Activities] | None = None
         self.api_key = generate_key()
         migrate_schema(self._engine.database)
@@ -121,8 +121,9 @@ class Deployment:
 
     def step(self) -> bool:
         """Handle one message, if one is due."""
-        if message := self._cloud.receive():
-            self._deliver(message)
+        with self._work_lock:
+            if message := self._cloud.receive():
+                self._deliver(message)
         return message is not None
 
     def advance(self, time: float | timedelta) -> None:
@@ -190,7 +191,8 @@ class Deployment:
                 return bool(body["version"] > int(after))
             return bool(body.get("events")) or body.get("status") != "running"
 
-        self._run_until(self.now + timedelta(days=7), has_news)
+        with self._work_lock:
+            self._run_until(self.now + timedelta(days=7), has_news)
         return self._call_api(request)
 
     def _call_api(self, request: httpx2.Request) -> httpx2.Response:

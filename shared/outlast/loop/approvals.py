@@ -21,6 +21,7 @@ def ask(
     arguments: Json,
     schema: Any,
     metadata: Json | None = None,
+    is_client_tool: bool = False,
 ) -> Outcome:
     # The model wrote the id, and the signal goes into URLs.
     signal = f"{APPROVAL if person else RESULT}:{step}:{position}:{re.sub(r'[^A-Za-z0-9_-]', '_', call_id[:64])}"
@@ -31,6 +32,7 @@ def ask(
         data["restricted"] = True
     question = {"tool": tool, "arguments": arguments, "schema": schema, "token": secrets.token_urlsafe(32)}
     question |= {"tool_call_id": call_id, "position": position, **terms, **({"metadata": metadata} if metadata else {})}
+    question |= {"is_client_tool": True} if is_client_tool else {}
     return Outcome("approval_requested" if person else "result_requested", data, question)
 
 

@@ -134,7 +134,8 @@ def make_call(step: Step) -> list[Outcome]:
         return step.pending.unfinished
     if isinstance(result, Awaits):
         person, schema = checks.question if result.approval else None, result.tool.parameters_json_schema
-        return [ask(person, round.step, position, call.id, call.tool, result.arguments, schema, result.metadata)]
+        about: Json = {"metadata": result.metadata, "is_client_tool": _is_the_callers(step, call)}
+        return [ask(person, round.step, position, call.id, call.tool, result.arguments, schema, **about)]
     if result.raised:
         step.pending.raised = result.raised
         log_error("a tool raised", result.raised, run_id=step.info.run_id)
@@ -177,8 +178,12 @@ def _postponed(step: Step, error: BaseException, counted_as: str, wait: Json) ->
     return failure("tool_postponed", "agent_error", error, position=step.position, input=again, **wait)
 
 
+def _is_the_callers(step: Step, call: CallRecord) -> bool:
+    return any(tool["name"] == call.tool for tool in step.task.client_tools or ())
+
+
 def result_data(step: Step, call: CallRecord, parts: list[Json]) -> Json:
-    is_the_callers = any(tool["name"] == call.tool for tool in step.task.client_tools or ())
+    is_the_callers = _is_the_callers(step, call)
     return {
         "position": step.position,
         # A name that the model made up, or that the caller gave, is text.

@@ -8,7 +8,7 @@ from pydantic import create_model, model_validator
 from pydantic_ai import Agent
 from pydantic_ai.agent import AbstractAgent
 
-from outlast.bridge.members import tool_names
+from outlast.bridge.members import read_only_tool_names, tool_names
 from outlast.loop.context import RunInfo
 from outlast.loop.feature import features
 from outlast.loop.function import Function
@@ -53,6 +53,7 @@ class Definition:
             tenant=profile.tenant,
             route=profile.route,
             tools=tool_names(self.agent),
+            read_only_tools=read_only_tool_names(self.agent),
             prompt_can_change=isinstance(self.agent, Agent) and not self.function,
             function=self.function.signature if self.function else None,
             **{name: value for f in features() if f.publish for name, value in f.publish(profile).items()},

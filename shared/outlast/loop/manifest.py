@@ -31,6 +31,7 @@ class Kind(_Published):
     tenant: str | None
     route: str | None
     tools: list[str] | None  # None if some are only known at run time
+    read_only_tools: list[str] = []
     prompt_can_change: bool
     function: Signature | None = None
 

@@ -16,6 +16,7 @@ from outlast.remote.following import RemoteEvents
 from outlast.remote.threads import Deployed
 
 _OURS = ("kind", "input", "thread_id", "history", "state", "rewind", "stream", "client_toolsets", "idempotency_key")
+MAX_TAGS = 14
 
 
 class RemoteAgent(WrapperAgent[AgentDepsT, OutputDataT]):
@@ -34,8 +35,10 @@ class RemoteAgent(WrapperAgent[AgentDepsT, OutputDataT]):
         super().__init__(agent)
         if not agent.name:
             raise UserError("The agent needs the `name` under which it was added to the harness.")
-        if ours := settings.keys() & {*_OURS, "draws"}:
+        if ours := settings.keys() & {*_OURS, "draws", "rewind_input_id"}:
             raise UserError(f"A RemoteAgent takes no `{min(ours)}`.")
+        if len(settings.get("tags") or ()) > MAX_TAGS:
+            raise UserError(f"A RemoteAgent takes {MAX_TAGS} `tags` at most. A chat needs the other two.")
         tools = frozenset([may_decide] if isinstance(may_decide, str) else may_decide)
         self._deployed = Deployed(client._async if isinstance(client, Client) else client, agent.name, tools, settings)
 

@@ -27,6 +27,7 @@ from outlast.bridge.importing import export_prompt
 from outlast.bridge.messages import Json
 from outlast.bridge.submissions import output_types
 
+MAX_USER_ID = 128
 _HONOURED = {
     *("message_history", "deferred_tool_results", "conversation_id", "user_id", "output_type", "infer_name"),
     *("usage_limits", "usage", "metadata", "toolsets", "capabilities", "cancellation_token", "timeout"),
@@ -45,11 +46,13 @@ class Arguments:
     history: list[ModelMessage]  # the caller's copy, with its new messages
     earlier: list[ModelMessage]  # and without them
     said: list[Said]
+    said_before: list[Said]
     decisions: dict[str, Json]  # as signals, by the call's id
     results: dict[str, Json]
     conversation_id: str | None
     user_id: str | None
     from_a_browser: bool
+    agents_own_tools: set[str]  # of those that travel as client tools
     start: Json  # more of its fields
     output_type: Any
     usage: RunUsage
@@ -65,6 +68,8 @@ def read_arguments(agent: AbstractAgent[Any, Any], prompt: Any, options: Json, *
     from_a_browser = bool(capabilities) or any(map(message_id, history))
     if not user_id and (from_a_browser or conversation_id not in (None, "new")):
         raise UserError("A `conversation_id` needs a `user_id`, or anyone who knew it could read and decide its runs.")
+    if user_id and (len(user_id) > MAX_USER_ID or not user_id.isprintable()):
+        raise UserError(f"A `user_id` must be one line of {MAX_USER_ID} characters at most.")
 
     # What the deployment has recorded has a `run_id`. Its copy of that is the one that counts.
     new = [*takewhile(lambda message: message.kind == "request" and not message.run_id, reversed(history))][::-1]
@@ -74,18 +79,26 @@ def read_arguments(agent: AbstractAgent[Any, Any], prompt: Any, options: Json, *
     earlier = history[: len(history) - len(new)]
     prompts = [(part.content, id) for part, id in parts if isinstance(part, UserPromptPart)]
     prompts += [(prompt, None)] if prompt else []
-    first = sum(isinstance(part, UserPromptPart) for message in earlier for part in message.parts)
+    if prompts and not prompts[-1][0]:
+        raise UserError("The message is empty.")
+    before = [part for message in earlier for part in message.parts if isinstance(part, UserPromptPart)]
     given: DeferredToolResults = options.get("deferred_tool_results") or DeferredToolResults()
     results = {part.tool_call_id: part for part, _ in parts if isinstance(part, ToolReturnPart)} | given.calls
     return Arguments(
         history=history + ([ModelRequest([UserPromptPart(prompt)])] if prompt else []),
         earlier=earlier,
-        said=[Said(export_prompt(content), id, place) for place, (content, id) in enumerate(prompts, first)],
+        said=[Said(export_prompt(text), id, place) for place, (text, id) in enumerate(prompts, len(before)) if text],
+        said_before=[
+            Said(export_prompt(part.content), None, place) for place, part in enumerate(before) if part.content
+        ],
         decisions={id: _decision(each, given.answered_by.get(id) or user_id) for id, each in given.approvals.items()},
         results={id: _result(each) for id, each in results.items()},
         conversation_id=conversation_id,
         user_id=user_id,
         from_a_browser=from_a_browser,
+        agents_own_tools={
+            tool.name for each in agent.toolsets if isinstance(each, ExternalToolset) for tool in each.tool_defs
+        },
         start=_start(agent, options) | {"stream": live},
         output_type=typed.union_of(output_types(agent)),
         usage=options.get("usage") or RunUsage(),

@@ -142,6 +142,7 @@ class RemoteEvents:
         """A browser is shown no buttons for what its user may not decide."""
         requests, told = DeferredToolRequests(), []
         waits = {wait.position: wait for wait in (*run.approvals, *run.deferred) if wait.run_id == run.run_id}
+        theirs = [call for call in run.deferred if self._thread.lets_answer(call.tool, call.is_client_tool)]
         for position, call in enumerate(translation.calls):
             wait, id = waits.get(position), call.part.tool_call_id
             if wait or (call.is_called and not call.is_answered):
@@ -149,7 +150,7 @@ class RemoteEvents:
                     not self._asked.from_a_browser or await self._deployed.lets_decide(wait, run.run_id)
                 )
                 (requests.approvals if is_asked else requests.calls).append(call.part)
-            if wait and wait.metadata and (is_asked or not self._asked.from_a_browser or wait in run.deferred):
+            if wait and wait.metadata and (is_asked or not self._asked.from_a_browser or wait in theirs):
                 requests.metadata[id] = wait.metadata
         ours = {call.model_id: call.part.tool_call_id for call in translation.calls}
         for part in messages[-1].parts if messages else ():
@@ -160,6 +161,9 @@ class RemoteEvents:
             told.append(
                 {"tool": approval.tool, "may_decide": may_decide, "reason": approval.reason if may_decide else None}
             )
+        told += [
+            {"tool": call.tool, "may_decide": False, "reason": None} for call in run.deferred if call not in theirs
+        ]
         waiting = [Waiting(approvals=told)] if told and self._asked.from_a_browser else []
         return requests, [*waiting, DeferredToolRequestsEvent(requests)]
 

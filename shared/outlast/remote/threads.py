@@ -1,7 +1,5 @@
 """Find a caller's thread, and give it what the caller has said or decided."""
 
-import hashlib
-import json
 import uuid
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,13 +11,14 @@ from outlast.bridge import messages as codec
 from outlast.bridge.messages import Json
 from outlast.client.asynchronous import AsyncClient
 from outlast.client.connection import ApiError
+from outlast.logs import logger
 from outlast.remote import call_ids
 from outlast.remote.arguments import Arguments, Said
 from outlast.remote.call_ids import CallId
+from outlast.remote.hearing import Heard, Hearing, digest
 
 _RACES = ("run_ended", "thread_busy", "thread_taken")
 _TRIES = 4
-_MESSAGE, _CONTENT = "remote.message", "remote.content"  # tags
 _A_FORK_INHERITS = ("tenant", "tags", "context", "session", "metadata", "client_toolsets")
 _NOT_OURS = "An answer names a call that this conversation never made."
 _MOVED_ON = "The user sent a new message instead."
@@ -35,6 +34,8 @@ class Deployed:
 
     async def key(self) -> wire.Key:
         self._key = self._key or wire.Key(**await self.client._request("GET", "/v1/keys/self"))
+        if self.may_decide and self._key.role not in ("approver", "operator"):
+            raise UserError(f"`may_decide` needs a key with the role `approver`; this one has `{self._key.role}`.")
         return self._key
 
     async def lets_decide(self, approval: wire.Approval, run_id: str) -> bool:
@@ -66,6 +67,11 @@ class Thread:
     def client(self) -> AsyncClient:
         return self.deployed.client
 
+    def lets_answer(self, tool: str, is_client_tool: bool) -> bool:
+        """A browser gives the results of its own tools. That of any other is the server's word, unless it is named."""
+        is_its_own = is_client_tool and tool not in self.asked.agents_own_tools
+        return is_its_own or tool in self.deployed.may_decide or not self.asked.from_a_browser
+
     async def enter(self) -> Place:
         await self._find()
         if not self.asked.said:
@@ -85,7 +91,7 @@ class Thread:
         self.conversation_id = named or next(filter(None, (each.conversation_id for each in earlier)), None)
         if asked.user_id:
             self.conversation_id = self.conversation_id or str(uuid.uuid4())
-            self.id = "remote_" + _digest(self.deployed.kind, asked.user_id, self.conversation_id)
+            self.id = "remote_" + digest(self.deployed.kind, asked.user_id, self.conversation_id)
         elif (run_id := next(filter(None, (each.run_id for each in earlier)), "")).startswith("run_"):
             self._source = await self.client.get(run_id)
             self.id = self._source.thread_id
@@ -102,43 +108,41 @@ class Thread:
         return found
 
     async def _say(self) -> Place:
-        said, last = self.asked.said[-1], next(iter(await self._runs()), None)
-        tags = {_MESSAGE: _digest(self.id, said.id), _CONTENT: self._mark(said)} if said.id else {}
-        sent = await self._runs(**{_MESSAGE: tags[_MESSAGE]}) if tags else []
-        input = _joined(await self._unheard(None if sent else last))
-        start = self.deployed.settings | self.asked.start
+        last = next(iter(await self._runs()), None)
+        hearing = Hearing(self.client, self.asked, self.conversation_id, self._runs)
+        heard = await hearing.places(last)
+        *unanswered, said = await hearing.unheard()
+        # A browser keeps a message that was refused, which must not keep out all later ones.
+        largest = max(unanswered, key=lambda each: len(str(each.content)), default=None)
+        for others in (unanswered, [each for each in unanswered if each is not largest])[: len(unanswered)]:
+            try:
+                return await self._send(_joined([*others, said]), last, hearing, heard)
+            except ApiError as error:
+                if error.status not in (413, 422) or not said.id:
+                    raise
+                logger.warning("a remote agent left out an earlier message", extra={"code": error.code})
+        return await self._send(said.content, last, hearing, heard)
+
+    async def _send(self, input: Any, last: wire.RunSummary | None, hearing: Hearing, heard: list[Heard]) -> Place:
+        start, tags = self.deployed.settings | self.asked.start, hearing.tags
         if self._source and last and last.run_id != self._source.run_id:
             settings = {name: value for name, value in start.items() if name not in _A_FORK_INHERITS}
             return Place((await self.client.fork(self._source.run_id, input, **settings)).run_id)
         if last and not last.ended_at:
             if tags and tags.items() <= last.tags.items():
                 return Place(last.run_id)
-            if not sent:
-                return await self._steer(last, input, f"{tags[_CONTENT]}.{tags[_MESSAGE]}" if tags else None)
+            if not heard or Heard(last.run_id, hearing.input_id) in heard:
+                return await self._steer(last, input, hearing.input_id)
+            if all(each.run_id != last.run_id for each in heard):  # it may be a tab that knows nothing of that run
+                raise UserError("A later message is still being answered. Change that one, or wait for its answer.")
             await self.client.cancel(last.run_id)
         start |= {"thread_id": self.id, "tags": self.deployed.settings.get("tags", {}) | tags}
-        if sent:
-            start["rewind"] = sent[-1].run_id
-        elif self.asked.earlier and not last:
+        if heard:
+            start |= {"rewind": heard[0].run_id, "rewind_input_id": heard[0].input_id}
+        elif self.asked.earlier and not (last or self.asked.from_a_browser):  # whose copy is forged, or was erased
             start["history"] = codec.dump(self.asked.earlier)
-        once = said.id and _digest(self.id, last and last.run_id, tags)  # for a request that is sent twice at once
+        once = digest(self.id, last and last.run_id, tags) if tags else None  # for a request sent twice at once
         return Place((await self.client.start(self.deployed.kind, input, idempotency_key=once, **start)).run_id)
-
-    async def _unheard(self, last: wire.RunSummary | None) -> list[Said]:
-        """A browser sends again each message that has no answer, whether or not it had reached us."""
-        said = self.asked.said
-        if len(said) == 1 or not said[-1].id:
-            return said
-        events = [event async for event in self.client.events(last.run_id)] if last else []
-        steers = {(event.model_extra or {})["id"].partition(".")[0] for event in events if event.type == "steered"}
-        for at in range(len(said) - 1, 0, -1):
-            if (mark := self._mark(said[at - 1])) in steers or await self._runs(**{_CONTENT: mark}):
-                return said[at:]
-        return said
-
-    def _mark(self, said: Said) -> str:
-        """It is stored in the clear, which the conversation's id is not."""
-        return _digest(self.asked.user_id, self.conversation_id, said.place, said.content)
 
     async def _steer(self, last: wire.RunSummary, input: Any, input_id: str | None) -> Place:
         """The message is in before anything lets the run go on."""
@@ -151,7 +155,11 @@ class Thread:
                     run.run_id, approval.signal, {"decision": "reject", "reason": _MOVED_ON, "on_behalf_of": person}
                 )
         for call in run.deferred:
-            if call.run_id == run.run_id and call.position is not None:
+            if (
+                call.run_id == run.run_id
+                and call.position is not None
+                and self.lets_answer(call.tool, call.is_client_tool)
+            ):
                 await self._signal(run.run_id, call.signal, {"error": _MOVED_ON})
         return Place(last.run_id, known_through=last.last_sequence, is_steered=True)
 
@@ -185,6 +193,8 @@ class Thread:
                     raise UserError(f"Someone else must decide on `{fields['tool']}`: it is not in `may_decide`.")
                 signals.append((fields["signal"], asked.decisions[id], fields["tool"]))
             elif event.type == "result_requested" and id in asked.results:
+                if not self.lets_answer(fields["tool"], fields.get("is_client_tool", False)):
+                    raise UserError(f"Someone else must answer `{fields['tool']}`: it is not in `may_decide`.")
                 signals.append((fields["signal"], asked.results[id], fields["tool"]))
         for signal, body, tool in signals:
             if not await self._signal(round.run_id, signal, body) and (newest_of is None and "decision" in body):
@@ -215,9 +225,4 @@ class Thread:
 
 
 def _joined(said: list[Said]) -> Any:
-    items = [item for each in said for item in (each.content if isinstance(each.content, list) else [each.content])]
-    return said[0].content if len(said) == 1 else items
-
-
-def _digest(*values: object) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:40]
+    return [item for each in said for item in (each.content if isinstance(each.content, list) else [each.content])]

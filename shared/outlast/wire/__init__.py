@@ -25,6 +25,7 @@ class Approval(BaseModel):
     reason: str | None = Field(None, description="Why the policy asks.")
     groups: list[str] = Field([], description="Only a key that is in all of them may decide it.")
     not_starter: bool = Field(False, description="The key that started the run may not decide it.")
+    is_client_tool: bool = Field(False, description="The tool is one of its start's `client_toolsets`.")
     tool_call_id: str | None = Field(None, description="The model's, which may use it for other calls too.")
     position: int | None = Field(None, description="Of the call, in its round.")
 
