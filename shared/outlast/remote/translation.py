@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from itertools import takewhile
 from typing import Any
 
 from pydantic_ai import RunUsage
@@ -42,6 +43,9 @@ class Translation:
         self._index = 0
         self._emitted = Counter[int]()
         self._withheld = False
+        # A browser that only asks for the rest is given the run from its start, less what it has.
+        self._is_catching_up = asked.from_a_browser and not (asked.said or place.known_through)
+        self._text_it_has = _text_since_the_prompt(asked.history) if self._is_catching_up else ""
 
     def of(self, item: wire.Event) -> Events:
         fields, is_known = item.model_extra or {}, item.sequence <= self._place.known_through
@@ -105,10 +109,17 @@ class Translation:
 
     def _close(self, rest: Sequence[ai.ModelResponsePart]) -> Events:
         yield from self._end_part()
+        rest = [part for part in rest if not self._it_has(part)]
         for part in rest:
             yield from self._whole(part)
         parts, self._writing = [*self._writing, *rest], []
         self.shown += [ai.ModelResponse(parts)] if parts else []
+
+    def _it_has(self, part: ai.ModelResponsePart) -> bool:
+        text = part.content if isinstance(part, ai.TextPart | ai.ThinkingPart) else ""
+        self._is_catching_up &= self._text_it_has.startswith(text)
+        self._text_it_has = self._text_it_has.removeprefix(text)
+        return self._is_catching_up
 
     def _retract(self, item: wire.Event) -> Events:
         if not self._writing:
@@ -163,8 +174,10 @@ class Translation:
         had = [
             each for message in self._asked.history for each in message.parts if getattr(each, "tool_call_id", "") == id
         ]
-        is_answered = is_known and any(isinstance(each, ai.ToolReturnPart) for each in had)
-        return Call(part, about["tool_call_id"], is_known and bool(had), is_answered, is_answered)
+        is_shown = bool(had) and (is_known or self._is_catching_up)
+        is_answered = is_shown and any(isinstance(each, ai.ToolReturnPart) for each in had)
+        is_called = is_shown if self._asked.from_a_browser else is_answered  # `ai` would draw it a second time
+        return Call(part, about["tool_call_id"], is_shown, is_called, is_answered)
 
     def _about_a_call(self, item: wire.Event, fields: Json) -> Events:
         call = self.calls[fields["position"]]
@@ -181,7 +194,7 @@ class Translation:
             yield from self._show(call)
 
     def _show(self, call: Call) -> Events:
-        if not call.is_shown:
+        if not (call.is_shown or self._is_catching_up):  # the adapters drop an open call from the browser's copy
             yield from self._whole(call.part)
             self.shown.append(ai.ModelResponse([call.part]))
         if not call.is_called:
@@ -196,7 +209,7 @@ class Translation:
         assert isinstance(result, ai.ToolReturnPart)
         if self._asked.from_a_browser and fields.get("raised"):  # an exception's text is not for a customer
             result.content = "The tool failed."
-        call.is_answered, self._index = True, 0
+        call.is_answered, self._index, self._is_catching_up = True, 0, False
         self.usage.tool_calls += result.outcome == "success"
         self.shown.append(ai.ModelRequest([result]))
         yield ai.FunctionToolResultEvent(result)
@@ -212,6 +225,12 @@ class Translation:
                 yield from self._show(call := self.calls[position])
                 event.tool_call_id = call.part.tool_call_id
             yield event
+
+
+def _text_since_the_prompt(history: Sequence[ai.ModelMessage]) -> str:
+    parts = [part for message in history for part in message.parts]
+    since = [*takewhile(lambda part: not isinstance(part, ai.UserPromptPart), reversed(parts))][::-1]
+    return "".join(part.content for part in since if isinstance(part, ai.TextPart | ai.ThinkingPart))
 
 
 def _begins(recorded: list[tuple[Any, str]], live: tuple[Any, str]) -> bool:
