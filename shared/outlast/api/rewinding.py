@@ -14,7 +14,7 @@ from outlast.loop.transcript import Transcript
 _OUTPUT_WAS_TAKEN = "Final result processed."  # an output tool's result
 
 
-def rewound(first: Run, input_id: str | None, last: Run | None, task: LoopTask, kind: Kind) -> LoopTask:
+def rewound(first: Run, input_id: str | None, last: Run | None, task: LoopTask, kind: Kind) -> Json:
     """What the next run starts from. A call that was made is never taken back, or the model might make it again."""
     if not last or first.parent or (first.tenant, first.thread_id) != (last.tenant, last.thread_id):
         raise Problem(422, "invalid_request", f"body.rewind: {first.id} is not a run of this thread.")
@@ -33,8 +33,8 @@ def rewound(first: Run, input_id: str | None, last: Run | None, task: LoopTask, 
     )
     input = LoopTask(input=None) if is_said else LoopTask()
     if made or input_id:
-        return LoopTask(LoopTask(earlier=kept) | input)
-    return LoopTask(LoopTask(earlier=theirs.earlier, earlier_at=theirs.earlier_at, history=theirs.history) | input)
+        return LoopTask(earlier=kept) | input
+    return LoopTask(earlier=theirs.earlier, earlier_at=theirs.earlier_at, history=theirs.history) | input
 
 
 def _before_steer(run: Run, transcript: Transcript, input_id: str) -> list[Json]:
