@@ -18,6 +18,7 @@ def test_one_erase_reaches_all_that_an_agent_kept_and_frees_no_budget(deploy, sq
     bot = Bot(MARKER=[keep], wait=[call("refund", amount=1)], episodes=[facts])
     deployment = deploy(with_files(bot), policy=Rules(write="ask"), heartbeat={"every": 600}, **EVERYTHING)
     client, acme = deployment.client, {"tenant": "acme"}
+    deployment.advance(timedelta(days=5 if deployment.now.day > 26 else 0))  # clear of the month's end
     client.set_budget("month", tokens=10**6, **acme)
     old = tell(deployment, "MARKER", "wait", "MARKER " + LARGE, **acme)
     client.start_pass(AGENT, **acme)
