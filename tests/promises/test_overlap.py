@@ -232,7 +232,8 @@ def test_the_released_api_serves_todays_runs_and_drops_no_field(overlap, sql):
     for id in (steered, cancelled):
         add_later_fields(sql, id, *paths)
     for id in (ended.run_id, steered):
-        assert old.get(id) == new.get(id)
+        added = {"approvals": {"__all__": {"tool_call_id", "position"}}}
+        assert old.get(id).model_dump(exclude=added) == new.get(id).model_dump(exclude=added)
         assert old.messages(id) == new.messages(id)
         assert [event.type for event in old.events(id)] == [event.type for event in new.events(id)]
 

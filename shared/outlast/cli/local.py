@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
@@ -77,7 +78,7 @@ def dev(
             for kind, sample in samples:
                 echo(stack.try_sample(kind, sample))
             while True:
-                signal.pause()
+                time.sleep(0.2)  # `signal.pause` would sleep on if another thread took the signal
 
 
 def _event_types(listed: str | None, webhook_url: str | None) -> str:
