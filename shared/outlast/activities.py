@@ -80,6 +80,9 @@ class AgentActivities:
         warm = self._warm.setdefault(transcript, WarmMessages())
         return run_phases(Step(worker, claim, revoked, state, task, transcript, warm, definition, hooks))
 
+    def end_chain(self) -> None:
+        self._worker.runner.release()
+
     def timeout(self, type: str) -> float:
         harness = self._worker.harness
         if type == "model":

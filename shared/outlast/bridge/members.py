@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from copy import copy
 from typing import Any, cast
 
-from pydantic_ai import AbstractToolset, FunctionToolset, WrapperToolset
-from pydantic_ai.agent import AbstractAgent
+from pydantic_ai import AbstractToolset, ExternalToolset, FunctionToolset, WrapperToolset
+from pydantic_ai.agent import AbstractAgent, _AgentFunctionToolset
 from pydantic_ai.capabilities import ResolveModelId, SelectModel
 from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
@@ -44,6 +44,11 @@ def tool_names(agent: AbstractAgent[Any, Any]) -> list[str] | None:
     functions = [leaf for leaf in leaves if isinstance(leaf, FunctionToolset)]
     renamed = any(isinstance(toolset, WrapperToolset) for toolset in agent.toolsets)
     return None if renamed or leaves != functions else sorted(name for leaf in functions for name in leaf.tools)
+
+
+def has_only_plain_toolsets(agent: AbstractAgent[Any, Any]) -> bool:
+    """They hold no session, and are the same for every run."""
+    return all(type(each) in (FunctionToolset, _AgentFunctionToolset, ExternalToolset) for each in agent.toolsets)
 
 
 def read_only_tool_names(agent: AbstractAgent[Any, Any]) -> list[str]:

@@ -79,7 +79,7 @@ class ModelStep:
         turn, output = Turn(), None
         # Errors that do not end the run are kept from the agent's `on_run_error`.
         passing: Exception | None = None
-        async with opening.open(self.gate, self.usage) as run:
+        async with opening.open(self.gate, self.usage, anew=self.carry is None) as run:
             self.on_open()
             try:
                 output = await self._advance(opening, run, turn)

@@ -2,8 +2,9 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic_ai import AbstractToolset, RunContext, RunUsage, ToolDefinition, UsageLimits
 from pydantic_ai.agent import AbstractAgent
@@ -13,6 +14,9 @@ from outlast.bridge.carry import Run
 from outlast.bridge.importing import import_earlier, import_history, import_prompt
 from outlast.bridge.messages import Json
 from outlast.bridge.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from outlast.bridge.holding import Holder
 
 
 @dataclass
@@ -40,7 +44,7 @@ class Opening:
     run_id: str
     conversation_id: str
     model: Any = None
-    deps: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext
+    deps: Callable[[], AbstractAsyncContextManager[Any]] = field(default=nullcontext, compare=False)
     history: Sequence[Json] = ()  # a caller's
     earlier: Sequence[Json] = ()  # another run's
     instructions: list[str] = field(default_factory=list)
@@ -48,25 +52,30 @@ class Opening:
     usage_limits: UsageLimits = field(default_factory=UsageLimits)
     toolbox: Toolbox = field(default_factory=Toolbox)
     capabilities: list[AbstractCapability[Any]] = field(default_factory=list)
+    holder: "Holder | None" = None  # in a chain
 
     @asynccontextmanager
-    async def open(self, gate: Gate, usage: RunUsage) -> AsyncIterator[Run]:
-        history = import_history(self.history) if self.history else import_earlier(self.earlier)
+    async def open(self, gate: Gate, usage: RunUsage, *, anew: bool = False) -> AsyncIterator[Run]:
+        """With `anew`, its next node is the run's first."""
         gate.toolbox = self.toolbox
         async with (
             self.deps() as deps,
-            self.agent.iter(
-                import_prompt(self.prompt),
-                message_history=history or None,
-                run_id=self.run_id,
-                conversation_id=self.conversation_id,
-                model=self.model,
-                deps=deps,
-                instructions=self.instructions or None,
-                metadata=self.metadata,
-                usage_limits=self.usage_limits,
-                usage=usage,
-                capabilities=[gate, *self.capabilities],
-            ) as run,
+            self.holder.open(self, gate, usage, deps, anew) if self.holder else self.iterate(gate, usage, deps) as run,
         ):
             yield run
+
+    def iterate(self, gate: Gate, usage: RunUsage, deps: Any) -> AbstractAsyncContextManager[Run]:
+        history = import_history(self.history) if self.history else import_earlier(self.earlier)
+        return self.agent.iter(
+            import_prompt(self.prompt),
+            message_history=history or None,
+            run_id=self.run_id,
+            conversation_id=self.conversation_id,
+            model=self.model,
+            deps=deps,
+            instructions=self.instructions or None,
+            metadata=deepcopy(self.metadata),
+            usage_limits=self.usage_limits,
+            usage=usage,
+            capabilities=[gate, *self.capabilities],
+        )

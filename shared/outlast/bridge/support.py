@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import metadata
 
 TESTED = ("2.81", "2.82", "2.84")  # minors.mk names the same
@@ -28,6 +29,11 @@ def blaming_an_untested_version() -> Iterator[None]:
             f"Outlast does not work with Pydantic AI {version}. Require `pydantic-ai-slim=={TESTED[-1]}.*`"
             f" or another tested minor ({', '.join(TESTED[:-1])}), or upgrade Outlast. The cause: {cause}"
         ) from error
+
+
+@cache
+def is_tested() -> bool:
+    return _untested_version() is None
 
 
 def check_version() -> str | None:

@@ -56,11 +56,15 @@ class Invocation:
     seconds_left: Callable[[], float]
     # Records events without finishing the task. It gives the run as it then stands, or None if the task is not ours.
     checkpoint: Callable[[Run, Task, Sequence[Outcome]], Run | None]
+    may_chain: bool = False
 
 
 class Activities(Protocol):
     def perform(self, claim: Claim, revoked: Future[None]) -> Sequence[Outcome]:
         """Do the work. An exception loses the attempt, as a crash does."""
+
+    def end_chain(self) -> None:
+        """Let go of what was kept for a next step."""
 
     def timeout(self, type: str) -> float:
         """The longest that an activity of this type may take, in seconds."""
@@ -89,8 +93,11 @@ class Worker:
     def run_task(self, run_id: str, name: str, seconds_left: Callable[[], float]) -> None:
         if claim := self._claim(run_id, name, secrets.token_hex(8)):
             with Renewer(self.engine.database, self._lease) as renewer, suppress(Erased):
-                while claim:
-                    claim = self._perform(claim, renewer.hold(claim.task), seconds_left)
+                try:
+                    while claim:
+                        claim = self._perform(claim, renewer.hold(claim.task), seconds_left)
+                finally:
+                    self.activities.end_chain()
 
     def close(self) -> None:
         self.engine.database.close()
@@ -116,7 +123,7 @@ class Worker:
         if task.attempt > task.max_attempts:
             outcomes: Sequence[Outcome] = [Outcome("task_abandoned", {"task": task.type, **task.input})]
         else:
-            invocation = Invocation(seconds_left, self._checkpoint)
+            invocation = Invocation(seconds_left, self._checkpoint, self._chain)
             try:
                 outcomes = self.activities.perform(replace(claim, invocation=invocation), revoked)
             except NewerFormat:  # of another run; the task comes again when its lease ends

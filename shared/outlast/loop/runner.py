@@ -4,10 +4,12 @@ import asyncio
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
 from pydantic_ai import Agent
 
+from outlast.bridge.holding import Holder
 from outlast.bridge.sessions import Sessions
 
 P = ParamSpec("P")
@@ -41,7 +43,7 @@ class Runner:
     """The loop lasts as long as the worker, so models keep their connections between steps."""
 
     def __init__(self) -> None:
-        self.sessions = Sessions()
+        self.sessions, self.holder = Sessions(), Holder()
         self._threads = _Threads()
         self._loop = asyncio.SelectorEventLoop()  # and no other, since durable code looks inside it
         self._loop.set_default_executor(self._threads)
@@ -78,6 +80,12 @@ class Runner:
         task.cancel()
         wait(tuple(self._threads.running), STOP_GRACE_SECONDS)
         raise Overran
+
+    def release(self) -> None:
+        """Close the agent that is held, if one is."""
+        if self.holder.is_holding:
+            with suppress(Overran):
+                self.run(self.holder.release(), CLOSE_SECONDS)
 
     def close(self) -> None:
         closing = asyncio.run_coroutine_threadsafe(self.sessions.close(), self._loop)

@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -129,6 +128,10 @@ class Step:
         return self.claim.task.type == "tool"
 
     @property
+    def may_chain(self) -> bool:
+        return bool(self.claim.invocation and self.claim.invocation.may_chain)
+
+    @property
     def position(self) -> int:
         """Of a tool step's call, in its round."""
         return int(self.claim.task.input["position"])
@@ -182,10 +185,11 @@ class Step:
             history=task.history,
             earlier=task.earlier,
             instructions=[*offered.prompt, *filter(None, [task.system]), *offered.sections],
-            metadata=deepcopy(task.metadata),
+            metadata=task.metadata,
             usage_limits=UsageLimits(**vars(self.state.limits.usage_limits)),
             toolbox=toolbox,
             capabilities=[*offered.capabilities],
+            holder=self.worker.runner.holder if self.may_chain else None,
         )
 
     @asynccontextmanager

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -25,7 +25,7 @@ from outlast.loop.hooks import JudgedCall, Offered, Prepared, Recorded, Resolved
 from outlast.loop.policy import Deny
 from outlast.loop.retrying import resumption
 from outlast.loop.runner import Overran
-from outlast.loop.step import Step, failure
+from outlast.loop.step import CURRENT_STEP, Step, failure
 from outlast.loop.stored import LoopFacts, LoopTask
 from outlast.loop.tools import declares
 from outlast.loop.turn import failed_turn
@@ -33,7 +33,7 @@ from outlast.wire import RunNotCompleted
 
 
 class RunDurableCode(StepHooks):
-    tool: "_EnterTheTool | None" = None
+    counted: Sequence[Json] = ()
 
     def resolve(self, step: Step) -> Resolved | None:
         is_function, was = bool(step.definition.function), LoopFacts.of(step.facts).is_function
@@ -55,33 +55,29 @@ class RunDurableCode(StepHooks):
         return Prepared(facts=LoopFacts(is_function=True), task=LoopTask(input_is_json=False))
 
     def offer(self, step: Step) -> Offered | None:
-        self.tool = _EnterTheTool(step) if step.is_call else None
-        return Offered(capabilities=[self.tool]) if self.tool else None
+        """In a chain's turns too, so that both kinds of step can use one held agent."""
+        return _OFFERED if step.is_call or step.may_chain else None
 
     def instead(self, step: Step) -> list[Outcome] | None:
         return _enter(step, step.definition.function) if step.definition.function else None
 
     def record(self, step: Step, outcomes: Sequence[Outcome]) -> Recorded | None:
         """A child reports its own usage, and a step has recorded its own."""
-        if not (self.tool and self.tool.counted and (usage := dict(outcomes[0].data.get("usage", {})))):
+        if not (self.counted and (usage := dict(outcomes[0].data.get("usage", {})))):
             return None
-        for name, count in (each for counts in self.tool.counted for each in counts.items()):
+        for name, count in (each for counts in self.counted for each in counts.items()):
             usage[name] = usage.get(name, 0) - count
         return Recorded(data={"usage": {name: count for name, count in usage.items() if count > 0}})
 
 
-@dataclass
 class _EnterTheTool(AbstractCapability[Any]):
-    step: Step
-    counted: Sequence[Json] = ()
-
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Json, handler: Any
     ) -> Any:
-        step, round = self.step, self.step.transcript.round
+        round = (step := CURRENT_STEP.get()).is_call and step.transcript.round
         if not (declares(tool_def, "durable") and round and call.tool_call_id == round.calls[step.position].id):
             return await handler(args)
         OWN_DEPS.set(ctx.deps)
@@ -90,8 +86,12 @@ class _EnterTheTool(AbstractCapability[Any]):
         if isinstance(ended, list):
             step.pending.unfinished = ended
             raise CallDeferred
-        self.counted = [counts for usage, counts in entry.replayed_usage if usage is ctx.usage]
+        ours = next(hooks for hooks in step.hooks if isinstance(hooks, RunDurableCode))
+        ours.counted = [counts for usage, counts in entry.replayed_usage if usage is ctx.usage]
         return ended.result()
+
+
+_OFFERED = Offered(capabilities=[_EnterTheTool()])
 
 
 def _enter(step: Step, function: Function) -> list[Outcome]:
