@@ -25,6 +25,7 @@ from outlast.bridge.messages import Json
 from outlast.bridge.opening import Opening
 from outlast.bridge.requests import IN_MODEL_STEP, Halt, RequestGate
 from outlast.bridge.settling import Node, RoundResults, is_output_call, run_output_calls, settle, unanswered
+from outlast.bridge.warm import differing
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class ModelStep:
             turn.output = submissions.answer_in(run.result, opening.agent)
             # A steer may yet come, and the run go on with a request that holds only that.
             turn.carry = replace(Carry.of(run, copy(self.usage)), next_request=ModelRequest([])).dump()
-        return self._with_messages(turn, run.all_messages())
+        return self._with_messages(turn, run.all_messages(), is_last_look=True)
 
     def _keep_broken_response(self, run: Run, turn: Turn, continuation: str) -> None:
         *earlier, last = run.all_messages() or [ModelRequest([])]
@@ -109,16 +110,10 @@ class ModelStep:
             turn = replace(turn, carry=carry.dump())
             self.broken_off = self._with_messages(turn, [*earlier, replace(last, parts=parts)])
 
-    def _with_messages(self, turn: Turn, messages: Sequence[ModelMessage]) -> Turn:
-        now = self.gate.warm.dump(messages)
-        turn.keep = next(
-            (
-                index
-                for index, (old, new) in enumerate(zip(self.transcript, now, strict=False))
-                if old is not new and old != new
-            ),
-            min(len(self.transcript), len(now)),
-        )
+    def _with_messages(self, turn: Turn, messages: Sequence[ModelMessage], *, is_last_look: bool = False) -> Turn:
+        now = self.gate.warm.dump(messages, is_last_look=is_last_look)
+        changed = (index for index in differing(self.transcript, now) if self.transcript[index] != now[index])
+        turn.keep = next(changed, min(len(self.transcript), len(now)))
         turn.messages = now[turn.keep :]
         return turn
 
