@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 import psycopg
@@ -22,6 +23,7 @@ SYSTEMS_OF = {
     "concurrent": DURABLE,
     "steps": ["Outlast", "DBOS"],
     "share": ["Outlast"],
+    "model_wait": ["Outlast"],
     "waiting": ["Outlast"],
     "finding": ["Outlast"],
     "budget": ["Outlast"],
@@ -30,8 +32,11 @@ SYSTEMS_OF = {
     "fan_out": ["Outlast"],
     "evaluation": ["Outlast"],
     "outage": ["Outlast"],
-    "imports": ["Outlast"],
+    "imports": ["Outlast", "Outlast, format 1"],
 }
+# The systems take turns at these, since the machine's speed drifts.
+ROUNDS = dict.fromkeys(("turns", "resume", "concurrent", "model_wait", "imports"), 5)
+RELEASE = "3870347"
 BESIDE_PEERS = {
     "ms_50": "ms a turn, N = 50",
     "ms_200": "ms a turn, N = 200",
@@ -42,6 +47,7 @@ BESIDE_PEERS = {
     "ms_1000_steps": "ms for a function of 1,000 steps",
     "ms_10000_steps": "ms for one of 10,000",
     "runs_per_s": "Runs a second, 100 of N = 5",
+    **{f"import_{name}_ms": f"ms to import the {name} function" for name in ("api", "workflow", "activity")},
 }
 # What each function imports before its first piece of work. The activity function's app is the example's.
 IMPORTS = {
@@ -51,22 +57,30 @@ IMPORTS = {
 }
 
 
-def python(*arguments):
-    return subprocess.run([sys.executable, *arguments], stdout=subprocess.PIPE, text=True, check=True).stdout
+def python(*arguments, **variables):
+    command, environment = [sys.executable, *arguments], os.environ | variables
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, env=environment).stdout
 
 
-def import_times():
-    def once(statement):
-        return float(python("-c", f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"))
+@cache
+def released(folder):
+    archive = subprocess.check_output(["git", "archive", RELEASE, "shared", "functions"])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    python("-m", "compileall", "-q", f"{folder}/shared", f"{folder}/functions")
+    return {"PYTHONPATH": f"{folder}/shared{os.pathsep}{folder}/functions"}
 
+
+def import_times(**variables):
+    timed = "import time; t = time.perf_counter(); {}; print(time.perf_counter() - t)"
     return {
-        f"import_{name}_ms": statistics.median(once(code) for _ in range(5)) * 1000 for name, code in IMPORTS.items()
+        f"import_{name}_ms": float(python("-c", timed.format(code), **variables)) * 1000
+        for name, code in IMPORTS.items()
     }
 
 
-def measure(server, name, system):
+def measure(server, folder, name, system):
     if name == "imports":
-        return import_times()
+        return import_times(**{} if system == "Outlast" else released(folder))
     database = f"bench_{secrets.token_hex(4)}"
     with psycopg.connect(server, autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {database}")
@@ -76,29 +90,30 @@ def measure(server, name, system):
     return json.loads(printed.splitlines()[-1])
 
 
+def shown(values, digits):
+    median, least, most = (f"{pick(values):,.{digits}f}" for pick in (statistics.median, min, max))
+    return median if least == most else f"{median} ({least} to {most})"
+
+
 def main(names):
     os.environ.update(PYDANTIC_AI_NO_BANNER="1", LANGSMITH_TRACING="false")
-    found = defaultdict(dict)
+    found = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as folder, EmbeddedPostgres(Path(folder, "postgres")).running() as server:
         for name in names or [name for name in SYSTEMS_OF if name != "outage"]:  # it takes longer than all the rest
-            for system in SYSTEMS_OF[name]:
-                found[system] |= measure(server, name, system)
+            for system in SYSTEMS_OF[name] * ROUNDS.get(name, 1):
+                for key, value in measure(server, folder, name, system).items():
+                    found[system][key].append(value)
                 print(f"measured {name}: {system}", file=sys.stderr)
 
     print("\nOutlast's queue is in memory here; SQS would add its own latency to every message.\n")
     print("| |", " | ".join(found), "|\n|" + "---|" * (len(found) + 1))
     for key, label in BESIDE_PEERS.items():
-        print(
-            "|",
-            label,
-            "|",
-            " | ".join(f"{values[key]:,.1f}" if values.get(key) else "" for values in found.values()),
-            "|",
-        )
+        if any(cells := [shown(each[key], 1) if any(each.get(key, ())) else "" for each in found.values()]):
+            print("|", label, "|", " | ".join(cells), "|")
     print("\n| Outlast alone | |\n|---|---|")
-    for key, value in found["Outlast"].items():
+    for key, values in found["Outlast"].items():
         if key not in BESIDE_PEERS:
-            print(f"| {key} | {value:,.2f} |")
+            print(f"| {key} | {shown(values, 2)} |")
 
 
 main(sys.argv[1:])

@@ -45,22 +45,33 @@ def turns(system, sql):
     system.run(5)
     sql("VACUUM")
     stored, transaction, messages = sql(STORED), sql(NEXT_TRANSACTION), getattr(system, "messages", 0)
-    long = [milliseconds(system.run, 200)]
+    long = milliseconds(system.run, 200)
     found = {
         "commits": (sql(NEXT_TRANSACTION) - transaction) / 200,
         "messages": (getattr(system, "messages", 0) - messages) / 200,
     }
     sql("VACUUM")
     found["kib"] = (sql(STORED) - stored) / 1024
-    long += [milliseconds(system.run, 200) for _ in range(2)]
-    short = [milliseconds(system.run, 50) for _ in range(5)]
-    return found | {"ms_50": statistics.median(short) / 50, "ms_200": statistics.median(long) / 200}
+    short = [milliseconds(system.run, 50) for _ in range(3)]
+    return found | {"ms_50": statistics.median(short) / 50, "ms_200": long / 200}
 
 
 def concurrent(system, sql):
     system.set_up()
     system.run(5)
     return {"runs_per_s": 100_000 / milliseconds(system.run, 5, 100)}
+
+
+def model_wait(system, sql):
+    """GB-seconds of a 1 GB activity function for each call of a model that takes a second, with a backlog."""
+    system.set_up(workload.make_waiter())
+    system.run(0)
+    found = {}
+    for batch, runs in ((1, 3), (10, 50)):
+        system.batch, system.billed = batch, 0
+        assert system.run(0, runs) == ["done"] * runs
+        found[f"gb_seconds_{batch}"] = system.billed / runs
+    return found
 
 
 def steps(system, sql):

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import time
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from datetime import UTC, datetime
 from queue import SimpleQueue
@@ -27,7 +28,7 @@ async def many_steps(count: int) -> str:
 
 
 class Outlast:
-    chain, clock = True, None
+    chain, clock, batch, billed = True, None, 1, 0
 
     def __init__(self, url):
         self.url, self.harness, self.messages, self.threads = url, Harness(), 0, None
@@ -90,7 +91,10 @@ class Outlast:
             elif self.threads:
                 busy.add(self.threads.submit(self._on_an_idle_worker, message))
             else:
-                activity.handle(self.worker, sqs_event([message.body]), Context())
+                more = self.cloud.receive_more("model", self.batch - 1) if self.batch > 1 else []
+                began = time.perf_counter()
+                activity.handle(self.worker, sqs_event(each.body for each in (message, *more)), Context())
+                self.billed += time.perf_counter() - began
 
     def _on_an_idle_worker(self, message):
         activity.handle(worker := self.idle.get(), sqs_event([message.body]), Context())

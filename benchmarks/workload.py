@@ -46,6 +46,16 @@ def make_talker():
     return Agent(FunctionModel(talk), name="bench")
 
 
+def make_waiter(name="bench"):
+    """It answers after a second."""
+
+    async def wait(messages, info):
+        await asyncio.sleep(1)
+        return ModelResponse([TextPart("done")])
+
+    return Agent(FunctionModel(wait), name=name)
+
+
 def make_team():
     """The planner's prompt is how many children to start."""
 
@@ -56,13 +66,9 @@ def make_team():
         ]
         return ModelResponse([TextPart("done")] if messages[1:] else calls)
 
-    async def work(messages, info):
-        await asyncio.sleep(1)
-        return ModelResponse([TextPart("done")])
-
     harness = Harness()
     harness.add(Agent(FunctionModel(plan), name="bench"), mandate={"peers": ["child"]}, parallel_children=8)
-    harness.add(Agent(FunctionModel(work), name="child"))
+    harness.add(make_waiter("child"))
     return harness
 
 

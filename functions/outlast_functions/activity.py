@@ -3,21 +3,22 @@
 import gc
 import os
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from aws_lambda_powertools.utilities.batch.types import PartialItemFailureResponse
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from outlast.aws.events import EventBridgeBus
 from outlast.bridge.support import blaming_an_untested_version, check_version
+from outlast.engine.batch import run_together
 from outlast.engine.worker import Worker
 from outlast.logs import logger
 from outlast_functions import runtime, telemetry
-from outlast_functions.batches import for_each_task
+from outlast_functions.batches import BatchResponse, for_each, task_in
 
 with blaming_an_untested_version():
     from outlast.activities import AgentActivities
+    from outlast.bridge.schemas import build_schemas
     from outlast.harness import manifest_of
     from outlast.loading import load_harness
     from outlast.loop.notify import Webhook
@@ -26,11 +27,14 @@ with blaming_an_untested_version():
 SECONDS_TO_RECORD = 20
 
 
-def handle(worker: Worker, event: dict[str, Any], context: LambdaContext) -> PartialItemFailureResponse:
+def handle(worker: Worker, event: dict[str, Any], context: LambdaContext) -> BatchResponse:
     def seconds_left() -> float:
         return context.get_remaining_time_in_millis() / 1000
 
-    return for_each_task(event, lambda run_id, name: worker.run_task(run_id, name, seconds_left))
+    if len(records := event["Records"]) < 2:
+        return for_each(records, lambda record: worker.run_task(*task_in(record), seconds_left))
+    steps = iter(run_together(worker, [partial(task_in, record) for record in records], seconds_left))
+    return for_each(records, lambda _: next(steps).result())
 
 
 def handler(event: dict[str, Any], context: LambdaContext) -> Mapping[str, Any]:
@@ -46,7 +50,7 @@ def handler(event: dict[str, Any], context: LambdaContext) -> Mapping[str, Any]:
 
 
 @telemetry.invocation
-def _work(event: dict[str, Any], context: LambdaContext) -> PartialItemFailureResponse:
+def _work(event: dict[str, Any], context: LambdaContext) -> BatchResponse:
     try:
         return handle(worker(), event, context)
     finally:
@@ -75,3 +79,6 @@ def worker() -> Worker:
     export_spans_if_asked()
     gc.freeze()  # all that was imported is here to stay, and every full collection would walk it
     return Worker(engine, activities, lease_seconds=settings.lease_seconds, chain=settings.chain)
+
+
+build_schemas()  # while the sandbox initialises

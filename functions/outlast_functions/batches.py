@@ -1,26 +1,26 @@
 """SQS batches, with a failure reported for each message alone."""
 
-from collections.abc import Callable
-from typing import Any
-
-from aws_lambda_powertools.utilities.batch import BatchProcessor, EventType, process_partial_response
-from aws_lambda_powertools.utilities.batch.types import PartialItemFailureResponse
-from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
+import json
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 from outlast.logs import log_error
 
+Record: TypeAlias = dict[str, Any]
+BatchResponse: TypeAlias = dict[str, list[dict[str, str]]]
 
-class TaskFailed(Exception):
-    """Stands in for the real error, whose message may quote user data."""
+
+def task_in(record: Record) -> tuple[str, str]:
+    body = json.loads(record["body"])
+    return body["run_id"], body["task"]
 
 
-def for_each_task(event: dict[str, Any], run_task: Callable[[str, str], None]) -> PartialItemFailureResponse:
-    def handle(record: SQSRecord) -> None:
+def for_each(records: Iterable[Record], handle: Callable[[Record], object]) -> BatchResponse:
+    failures = []
+    for record in records:
         try:
-            run_task(record.json_body["run_id"], record.json_body["task"])
+            handle(record)
         except Exception as error:
-            log_error("a task failed", error, message_id=record.message_id)
-            raise TaskFailed from None
-
-    processor = BatchProcessor(EventType.SQS, raise_on_entire_batch_failure=False)
-    return process_partial_response(event, handle, processor)
+            log_error("a task failed", error, message_id=record["messageId"])
+            failures.append({"itemIdentifier": record["messageId"]})
+    return {"batchItemFailures": failures}

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from aws_lambda_powertools.utilities.batch.types import PartialItemFailureResponse
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from outlast.api.intake import SETTINGS, Source, start_from
@@ -13,15 +12,14 @@ from outlast.api.problems import Problem
 from outlast.api.resolver import Services, as_problem
 from outlast.logs import logger
 from outlast_functions import runtime, telemetry
+from outlast_functions.batches import BatchResponse, Record
 
 _PASSING = ("thread_busy", "thread_taken")
-
-Record = dict[str, Any]
 
 
 def handle(
     services: Services, source: Source, event: dict[str, Any], bury: Callable[[Record, Problem], None]
-) -> PartialItemFailureResponse:
+) -> BatchResponse:
     """A message that may yet start a run stays in its queue. One that never will is buried."""
     again = []
     for record in event["Records"]:
@@ -38,7 +36,7 @@ def handle(
 
 
 @telemetry.invocation
-def handler(event: dict[str, Any], context: LambdaContext) -> PartialItemFailureResponse:
+def handler(event: dict[str, Any], context: LambdaContext) -> BatchResponse:
     source = Source.model_validate_json(os.environ["OUTLAST_SOURCE"])
     return handle(_services(), source, event, partial(_bury, source.dead_letters_url))
 

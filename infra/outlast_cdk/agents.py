@@ -26,7 +26,7 @@ from outlast_cdk.database import Aurora, default_vpc
 from outlast_cdk.functions import Function, Platform
 from outlast_cdk.gateway import Gateway
 from outlast_cdk.monitoring import Monitoring
-from outlast_cdk.queues import ACTIVITY_TIMEOUT, WORKFLOW_TIMEOUT, Queues
+from outlast_cdk.queues import WORKFLOW_TIMEOUT, Queues
 from outlast_cdk.rollout import DEPLOY_STEP_TIMEOUT, order_deploy_steps
 from outlast_cdk.secrets import generated_secret, grant_secret, secret_id
 from outlast_cdk.storage import Storage
@@ -49,6 +49,8 @@ class DurableAgents(Construct):
         memory_mib: int = 1024,
         concurrency: int | None = None,
         chain: bool = False,
+        activity_timeout: cdk.Duration | None = None,
+        model_batch: int = 1,
         webhook_url: str | None = None,
         webhook_secret: secretsmanager.ISecret | None = None,
         webhook_events: Sequence[EventType] | None = None,
@@ -72,11 +74,14 @@ class DurableAgents(Construct):
             raise ValueError(
                 "`rds_proxy` is for the Aurora that Outlast makes. Put your own proxy's host in the secret."
             )
+        activity_timeout = activity_timeout or cdk.Duration.minutes(15)
+        if not 900 <= activity_timeout.to_seconds() <= 1800:
+            raise ValueError("`activity_timeout` must be from 15 to 30 minutes.")
         architecture = architecture or lambda_.Architecture.ARM_64
         bundle = Bundle(
             self, "Bundle", app=app, source=Path(source).resolve(), python=python, architecture=architecture
         )
-        queues = Queues(self, "Queues")
+        queues = Queues(self, "Queues", activity_timeout)
         storage = Storage(self, master_key, earlier_master_keys)
         self.key, self.bucket = storage.key, storage.bucket
         service = f"{cdk.Stack.of(self).stack_name}-{id}"
@@ -110,31 +115,39 @@ class DurableAgents(Construct):
         platform = Platform(bundle, shared, self.vpc, self.security_group)
 
         api = Function(self, "api", platform, timeout=cdk.Duration.seconds(29), memory_mib=1024)
+        # The same code, for the routes on which callers mostly wait. Waiting is billed by memory.
+        polls = Function(self, "polls", platform, handler="api", timeout=cdk.Duration.seconds(29), memory_mib=256)
         gateway = Gateway(
-            self, "Gateway", function=api.function, authorizer=authorizer, requests_per_second=requests_per_second
+            self,
+            "Gateway",
+            function=api.function,
+            polls=polls.function,
+            authorizer=authorizer,
+            requests_per_second=requests_per_second,
         )
         self.api, self.url = gateway.api, public_url or gateway.api.api_endpoint
         self._routes = gateway.routes
         settings = {
             "PYDANTIC_AI_NO_VERSION_CHECK": "1",
-            "AWS_READ_TIMEOUT": str(int(ACTIVITY_TIMEOUT.to_seconds())),  # Pydantic AI's Bedrock client stops at 300
+            "AWS_READ_TIMEOUT": str(int(activity_timeout.to_seconds())),  # Pydantic AI's Bedrock client stops at 300
             **(environment or {}),
             "OUTLAST_APP": app,
             "OUTLAST_API_URL": self.url,
             "OUTLAST_CHAIN": str(chain),
         }
         activity = Function(
-            self, "activity", platform, timeout=ACTIVITY_TIMEOUT, memory_mib=memory_mib, environment=settings
+            self, "activity", platform, timeout=activity_timeout, memory_mib=memory_mib, environment=settings
         )
         workflow = Function(self, "workflow", platform, timeout=WORKFLOW_TIMEOUT)
         sweeper = Function(self, "sweeper", platform, timeout=cdk.Duration.minutes(1))
         migrate = Function(self, "migrate", platform, timeout=DEPLOY_STEP_TIMEOUT)
-        serving = {"api": api, "workflow": workflow, "activity": activity, "sweeper": sweeper}
+        serving = {"api": api, "polls": polls, "workflow": workflow, "activity": activity, "sweeper": sweeper}
         self.activity_function = activity.function
 
         self._queues, self._storage, self._platform, self._database_secret = queues, storage, platform, database_secret
         self._grant_starting(api)
-        for function in (workflow, activity, sweeper, migrate):
+        storage.grant_use(polls)
+        for function in (polls, workflow, activity, sweeper, migrate):
             grant_secret(function, database_secret)
         storage.grant_use(activity)
         storage.grant_upkeep(sweeper)
@@ -144,7 +157,7 @@ class DurableAgents(Construct):
             queues.grant_waking(function)
         grant_bedrock(activity, bedrock_models)
         self._give_secrets(activity, dict(secrets or {}), webhook_url, webhook_secret)
-        consume(queues, workflow, activity, max_connections or 100, concurrency)
+        consume(queues, workflow, activity, max_connections or 100, concurrency, model_batch)
         sweep_each_minute(self, queues, sweeper)
         self.operator_key = generated_secret(self, "OperatorKey", "The first operator key: OUTLAST_API_KEY")
         self._schema, self._manifest = order_deploy_steps(

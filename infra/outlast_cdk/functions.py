@@ -43,6 +43,7 @@ class Function(Construct):
         platform: Platform,
         *,
         timeout: cdk.Duration,
+        handler: str | None = None,
         memory_mib: int = 512,
         environment: Mapping[str, str] | None = None,
     ) -> None:
@@ -62,7 +63,7 @@ class Function(Construct):
         self.function = lambda_.Function(
             self,
             "Function",
-            handler=f"outlast_functions.{name}.handler",
+            handler=f"outlast_functions.{handler or name}.handler",
             code=bundle.with_agents if name == "activity" else bundle.without_agents,
             layers=[bundle.layer],
             runtime=bundle.runtime,

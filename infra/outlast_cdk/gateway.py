@@ -1,6 +1,7 @@
 """The HTTP API."""
 
 import json
+from typing import Any
 
 import jsii
 from aws_cdk import aws_apigateway as apigateway
@@ -14,6 +15,7 @@ from outlast_cdk.exemptions import exempt
 
 # The path but not the query, which may hold a link's token.
 _LOGGED = ("requestId", "requestTime", "httpMethod", "path", "status", "responseLatency", "identity.sourceIp")
+_POLLED = ("/v1/runs/{run_id}", "/v1/runs/{run_id}/events", "/v1/agents/{kind}/{name}")
 _KEYLESS = ("/v1/health", "/v1/links/{link+}")
 
 
@@ -24,6 +26,7 @@ class Gateway(Construct):
         id: str,
         *,
         function: lambda_.IFunction,
+        polls: lambda_.IFunction,
         authorizer: http.IHttpRouteAuthorizer | None,
         requests_per_second: int,
     ) -> None:
@@ -31,6 +34,11 @@ class Gateway(Construct):
         integration = integrations.HttpLambdaIntegration("Api", function)
         self.api = http.HttpApi(self, "Api", create_default_stage=False)
         self.routes = self.api.add_routes(path="/{path+}", integration=integration, authorizer=authorizer)
+        waiting = integrations.HttpLambdaIntegration("Polls", polls)
+        polled: dict[str, Any] = {"methods": [http.HttpMethod.GET], "integration": waiting}
+        for path in _POLLED:
+            self.routes += self.api.add_routes(path=path, authorizer=authorizer, **polled)
+        self.api.add_routes(path="/v1/links/{run_id}", **polled)
         for path in _KEYLESS if authorizer else ():
             self.api.add_routes(path=path, integration=integration)
         http.HttpStage(

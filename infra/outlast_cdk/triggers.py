@@ -5,6 +5,7 @@ from aws_cdk import aws_lambda_event_sources as sources
 from aws_cdk import aws_scheduler as scheduler
 from constructs import Construct
 
+from outlast.engine.ports import checked_batch
 from outlast_cdk.functions import Function
 from outlast_cdk.queues import Queues
 
@@ -12,10 +13,13 @@ DEFAULT_CONCURRENCY = 100
 LEAST, MOST = 2, 1000  # what an event source mapping takes
 
 
-def consume(queues: Queues, workflow: Function, activity: Function, connections: int, concurrency: int | None) -> None:
+def consume(
+    queues: Queues, workflow: Function, activity: Function, connections: int, concurrency: int | None, model_batch: int
+) -> None:
     workflows, activities = _fit_concurrency(connections, concurrency)
     for name, queue in queues.live.items():
-        function, batch, most = (workflow, 10, workflows) if name == "workflow" else (activity, 1, activities)
+        function, most = (workflow, workflows) if name == "workflow" else (activity, activities)
+        batch = {"workflow": 10, "model": checked_batch(model_batch), "tool": 1}[name]
         source = sources.SqsEventSource(queue, batch_size=batch, max_concurrency=most, report_batch_item_failures=True)
         function.function.add_event_source(source)
 

@@ -1,17 +1,19 @@
 """Every activity, as the engine's worker sees them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from outlast.bridge.errors import retry_after
+from outlast.bridge.members import holds_no_session
 from outlast.bridge.warm import WarmMessages
 from outlast.engine.codec import CorruptHistory
 from outlast.engine.core import Engine
 from outlast.engine.ports import Bus
 from outlast.engine.worker import Claim, Outcome
-from outlast.harness import Harness, definition_of
+from outlast.harness import Harness, definition_of, definitions_of
 from outlast.logs import log_error
 from outlast.loop import notify
 from outlast.loop.context import STEPS_IN_FLIGHT
@@ -46,15 +48,23 @@ class AgentActivities:
 
     def perform(self, claim: Claim, revoked: Future[None]) -> list[Outcome]:
         other = self._others.get(claim.task.type)
-        STEPS_IN_FLIGHT.add(self)
+        STEPS_IN_FLIGHT.add(revoked)
         try:
-            with step_span(claim):
-                return other(self._worker, claim) if other else self._take_step(claim, revoked)
+            with step_span(claim), self._worker_for(claim) as worker:
+                return other(worker, claim) if other else self._take_step(worker, claim, revoked)
         finally:
-            STEPS_IN_FLIGHT.discard(self)
+            STEPS_IN_FLIGHT.discard(revoked)
 
-    def _take_step(self, claim: Claim, revoked: Future[None]) -> list[Outcome]:
-        run, worker, hooks = claim.run, self._worker, [make() for make in self._hooks]
+    @contextmanager
+    def _worker_for(self, claim: Claim) -> Iterator[WorkerContext]:
+        if not (claim.invocation and claim.invocation.is_shared):
+            yield self._worker
+            return
+        with self._worker.transcripts.apart(claim.run.id) as transcripts:
+            yield replace(self._worker, transcripts=transcripts)
+
+    def _take_step(self, worker: WorkerContext, claim: Claim, revoked: Future[None]) -> list[Outcome]:
+        run, hooks = claim.run, [make() for make in self._hooks]
 
         def without_a_step(outcome: Outcome) -> list[Outcome]:
             return [replace(outcome, hooks=[sql for each in hooks for sql in each.record_without_step(claim)])]
@@ -79,6 +89,14 @@ class AgentActivities:
         state, task = worker.engine.workflows[run.workflow].load(run.state or {}), LoopTask.of(transcript.task)
         warm = self._warm.setdefault(transcript, WarmMessages())
         return run_phases(Step(worker, claim, revoked, state, task, transcript, warm, definition, hooks))
+
+    def may_share(self) -> tuple[str, Sequence[str]]:
+        """A session with a server is kept for one tenant at a time."""
+        definitions = definitions_of(self._worker.harness).items()
+        return "model", [kind for kind, each in definitions if not each.function and holds_no_session(each.agent)]
+
+    def ping(self) -> Future[None]:
+        return self._worker.runner.ping()
 
     def end_chain(self) -> None:
         self._worker.runner.release()

@@ -264,6 +264,10 @@ def definition_of(harness: Harness, kind: str) -> Definition | None:
     return harness._definitions.get(kind)
 
 
+def definitions_of(harness: Harness) -> Mapping[str, Definition]:
+    return harness._definitions
+
+
 def kind_of(harness: Harness, agent: AbstractAgent[Any, Any]) -> Definition | None:
     """If this very agent was added."""
     definition = harness._definitions.get(agent.name or "")

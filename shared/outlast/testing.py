@@ -48,7 +48,7 @@ def _outlast_version_checked() -> None:
 
 @pytest.fixture
 def outlast_deploy(_outlast_version_checked: None, outlast_database: str) -> Iterator[Callable[..., "Deployment"]]:
-    """Call it once with a harness, and optionally `chain`, `webhook_url`, `_secret` and `_events`, and `event_bus`."""
+    """Call it once with a harness, and any of the keywords of `Deployment`, such as `chain` or `webhook_url`."""
     with blaming_an_untested_version():
         from outlast.local.in_process import Deployment
 

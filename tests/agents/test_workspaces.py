@@ -40,7 +40,7 @@ def test_files_last_across_ops_and_crashes_and_only_the_newest_snapshot_is_kept(
     deployment.crash_next("tool")
     first = tell(deployment, "go").workspace_run_id
     snapshot = tell(deployment, "look", "go").workspace
-    deployment.advance(timedelta(minutes=21))
+    deployment.advance(timedelta(minutes=36))
     assert (files(deployment), snapshot.generation, snapshot.size) == ({"a.txt": b"xSECRETxSECRET"}, 4, 14)
     [(key, blob)] = deployment._cloud.blobs.items()
     assert (key.endswith(snapshot.digest), b"a.txt" in blob, bot.results[2].content) == (True, False, False)
@@ -92,7 +92,7 @@ def test_nothing_from_an_overtaken_call_outlasts_a_reset_or_an_erase(deploy, ove
     client = deployment.client
     tell(deployment, "go")
     client.send(AGENT, "go")
-    deployment.advance(timedelta(minutes=21))
+    deployment.advance(timedelta(minutes=36))
     assert deployment._cloud.blobs == {}
     assert overtaker == "erase" or ("reset meanwhile" in bot.result and files(deployment) == {})
 

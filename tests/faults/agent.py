@@ -9,6 +9,7 @@ from pydantic_ai import Agent, FunctionToolset, ModelResponse, RequestUsage, Run
 from pydantic_ai.models.function import FunctionModel
 
 from outlast import Harness, Rules, current_call
+from outlast.loop.step import CURRENT_STEP
 
 TOOLS = {
     "read": {"effect": "read_only"},
@@ -24,11 +25,15 @@ TOO_BIG_FOR_A_ROW = base64.b64encode(random.Random(0).randbytes(70_000)).decode(
 CLAIMS = []
 
 
+def _noted(claim):
+    return [claim.run.sequence, claim.task.attempt, claim.task.name, claim.run.id]
+
+
 def noting_claims(perform):
     """A replaced worker may run late, so executions are ordered by their claims and not by when they ran."""
 
     def noting(self, claim, *rest):
-        CLAIMS.append([claim.run.sequence, claim.task.attempt, claim.task.name, claim.run.id])
+        CLAIMS.append(_noted(claim))
         try:
             return perform(self, claim, *rest)
         finally:
@@ -63,7 +68,7 @@ def deps_of(inside):
     return deps
 
 
-def build(note, inside):
+def build(note, inside, *, can_be_held=False):
     """`note(entry)` journals. `await inside(what)`, in each "model", "tool", "deps" or "listing", may raise."""
 
     class Remote(FunctionToolset):
@@ -73,7 +78,16 @@ def build(note, inside):
 
     async def execute(what, tag, step, **facts):
         nonce = secrets.token_hex(8)
-        note({"what": what, "tag": tag, "step": step, "nonce": nonce, "claimed": CLAIMS[-1], **facts})
+        note(
+            {
+                "what": what,
+                "tag": tag,
+                "step": step,
+                "nonce": nonce,
+                "claimed": _noted(CURRENT_STEP.get().claim),
+                **facts,
+            }
+        )
         await inside(what)
         return nonce
 
@@ -90,7 +104,7 @@ def build(note, inside):
         nonce = await execute("tool", tag, context.tool_call_id, tool=name, amount=amount, key=current_call().key)
         return f"{nonce} {TOO_BIG_FOR_A_ROW if name == 'read_much' else ''}"
 
-    agent = Agent(FunctionModel(respond), name="planned", toolsets=[Remote()])
+    agent = Agent(FunctionModel(respond), name="planned", toolsets=[] if can_be_held else [Remote()])
     for name, metadata in TOOLS.items():
         agent.tool(tool, name=name, metadata=metadata)
     harness = Harness(tool_output_limit=0)

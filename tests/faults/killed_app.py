@@ -6,7 +6,6 @@ import os
 import random
 from pathlib import Path
 
-from outlast.activities import AgentActivities
 from tests.faults import agent
 
 
@@ -22,5 +21,4 @@ async def inside(what):
         raise ConnectionError
 
 
-AgentActivities.perform = agent.noting_claims(AgentActivities.perform)
-harness = agent.build(note, inside)
+harness = agent.build(note, inside, can_be_held=True)

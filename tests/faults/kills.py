@@ -42,6 +42,7 @@ def soak(folder, runs):
     os.environ["SOAK_JOURNAL"] = str(journal)
     postgres = EmbeddedPostgres(folder / "postgres")
     options = {"environment": {"OUTLAST_LEASE_SECONDS": "2", "POWERTOOLS_LOG_LEVEL": "CRITICAL"}, "concurrency": 1}
+    options["model_batch"] = IN_FLIGHT
     with (
         postgres.running() as url,
         running_stack("tests.faults.killed_app:harness", folder / "data", database_url=url, **options) as stack,
@@ -58,7 +59,7 @@ def soak(folder, runs):
 
 class Driver:
     def __init__(self, stack, client, database, postgres, journal):
-        from tests.faults.killed_app import note  # it patches the worker, so only a soak's own process loads it
+        from tests.faults.killed_app import note
 
         self.stack, self.client, self.database, self.postgres, self.journal = stack, client, database, postgres, journal
         self.note, self.rng, self.counts = note, random.Random(0), Counter()

@@ -48,6 +48,8 @@ def own_network(stack):
         "rds_proxy": True,
         "concurrency": 500,
         "chain": True,
+        "activity_timeout": cdk.Duration.minutes(30),
+        "model_batch": 10,
         "memory_mib": 2048,
         "alarm_topic": sns.Topic(stack, "Alarms"),
         "authorizer": authorizers.HttpJwtAuthorizer("Jwt", "https://example.com", jwt_audience=["outlast"]),
@@ -70,6 +72,8 @@ for name, bad in {
     "events": {"webhook_events": ["run.failed"]},
     "form": {"app": "app.py"},
     "concurrency": {"concurrency": 900},
+    "timeout": {"activity_timeout": cdk.Duration.hours(1)},
+    "batch": {"model_batch": 11},
 }.items():
     try:
         synthesize("refused", lambda stack, bad=bad: bad)

@@ -16,8 +16,7 @@ class Template:
         return [resource.get("Properties", {}) for resource in self.of_type(type).values()]
 
     def function_id(self, name):
-        handler = f"outlast_functions.{name}.handler"
-        [id] = (id for id, f in self.of_type("Lambda::Function").items() if f["Properties"]["Handler"] == handler)
+        [id] = (id for id in self.of_type("Lambda::Function") if id.startswith(f"Agents{name.title()}Function"))
         return id
 
     def function(self, name):

@@ -90,7 +90,7 @@ def test_a_new_master_key_takes_over_in_batches_and_the_old_one_can_then_go(lamb
 def test_an_erasure_empties_the_runs_prefix(lambdas):
     erased, kept = (lambdas.client.start("support", LARGE).run_id for _ in range(2))
     report = lambdas.client.erase_run(erased)
-    lambdas.clock.set(lambdas.clock.now + timedelta(minutes=20))
+    lambdas.clock.set(lambdas.clock.now + timedelta(minutes=35))
     lambdas.invoke("sweeper", {})
 
     objects = lambdas.clients.s3.list_objects_v2(Bucket=lambdas.settings.payload_bucket)["Contents"]

@@ -38,8 +38,9 @@ def test_each_source_has_a_function_and_alarms_and_all_know_whom_to_tell(templat
 
 def test_each_function_is_arm_with_its_own_role_and_only_one_has_the_users_code(template):
     functions = {name: template().function(name) for name in HANDLERS}
+    everyone = template().properties("Lambda::Function")
 
-    assert len(template().of_type("Lambda::Function")) == len({str(f["Role"]) for f in functions.values()}) == 5
+    assert len(everyone) == len({str(f["Role"]) for f in everyone}) == 6
     assert {(*f["Architectures"], f["Runtime"], "VpcConfig" in f) for f in functions.values()} == {
         ("arm64", "python3.13", True)
     }
@@ -52,7 +53,8 @@ def test_roles_allow_nothing_more_than_their_function_does(template):
     def services(name):
         return {action.partition(":")[0] for action, _ in template().grants(name)} - {"logs", "ec2", "secretsmanager"}
 
-    assert {name: services(name) for name in HANDLERS} == {
+    assert {name: services(name) for name in (*HANDLERS, "polls")} == {
+        "polls": {"s3", "kms"},
         "api": {"sqs", "scheduler", "iam", "s3", "kms"},
         "workflow": {"sqs", "scheduler", "iam"},
         "activity": {"sqs", "scheduler", "iam", "s3", "kms", "bedrock"},
@@ -127,7 +129,39 @@ def test_an_authorizer_guards_all_but_health_and_links(template, name, type):
         route["RouteKey"]: route["AuthorizationType"] for route in template(name).properties("ApiGatewayV2::Route")
     }
 
-    assert routes == {"ANY /{path+}": type, "ANY /v1/health": "NONE", "ANY /v1/links/{link+}": "NONE"}
+    assert {key for key, guard in routes.items() if guard != type} == {
+        *("ANY /v1/health", "ANY /v1/links/{link+}", "GET /v1/links/{run_id}")
+    }
+
+
+def test_callers_wait_on_a_small_function(template):
+    stack, memory = template(), {}
+    for route in stack.properties("ApiGatewayV2::Route"):
+        integration = stack.resources[flat(route["Target"]).partition("<")[2][:-1]]["Properties"]
+        memory[route["RouteKey"]] = stack.resources[flat(integration["IntegrationUri"])[1:-1]]["Properties"][
+            "MemorySize"
+        ]
+
+    assert memory.pop("ANY /{path+}") == 1024
+    assert memory == dict.fromkeys(
+        (
+            "GET /v1/runs/{run_id}",
+            "GET /v1/runs/{run_id}/events",
+            "GET /v1/agents/{kind}/{name}",
+            "GET /v1/links/{run_id}",
+        ),
+        256,
+    )
+
+
+def test_long_chains_and_batches(template):
+    stack, found = template("own_network"), {}
+    for mapping in stack.properties("Lambda::EventSourceMapping"):
+        queue = flat(mapping["EventSourceArn"])[1:-1]
+        found[queue[12:-8]] = mapping["BatchSize"], stack.resources[queue]["Properties"]["VisibilityTimeout"]
+
+    assert found == {"Workflow": (10, 360), "Model": (10, 10_800), "Tool": (1, 10_800)}
+    assert (stack.function("activity")["Timeout"], template().function("activity")["Timeout"]) == (1800, 900)
 
 
 def test_options_reach_the_stack(template):
@@ -152,6 +186,8 @@ def test_options_reach_the_stack(template):
         ("form", "MODULE:HARNESS"),
         ("events", "needs a webhook"),
         ("concurrency", "at most 232"),
+        ("timeout", "from 15 to 30 minutes"),
+        ("batch", "from 1 to 10"),
     ],
 )
 def test_a_bad_option_fails_the_synth_with_its_cause(synthesized, name, cause):

@@ -43,7 +43,7 @@ def test_an_erased_run_is_gone_from_every_route_and_then_from_the_bucket(deploy,
     assert [each.run_id for each in (*client.runs(), *client.approvals())] == [other.run_id] * 2
     assert client.erase_run(id) == report
 
-    deployment.advance(timedelta(minutes=21))
+    deployment.advance(timedelta(minutes=36))
     assert (client.erasure(report.id).status, client.erasure(report.id).blobs_deleted) == ("swept", 2)
     assert {key.partition("/")[0] for key in deployment._cloud.blobs} == {other.run_id}
     assert (rows_naming(sql, id), shop.ran) == (["audit", "erasures"], [])
@@ -64,7 +64,7 @@ def test_a_worker_that_is_still_running_cannot_bring_it_back(deploy, sql, step, 
     deployment.drain()
 
     assert deployment._cloud.blobs  # written after the first sweep, under a key that is stored nowhere
-    deployment.advance(timedelta(minutes=21))
+    deployment.advance(timedelta(minutes=36))
     assert (deployment._cloud.blobs, len(script.requests)) == ({}, 1)
     assert rows_naming(sql, started.run_id) == ["audit", "erasures"]
 
@@ -107,7 +107,7 @@ def test_a_tenant_is_shut_out_at_once_and_erased_in_batches_even_if_a_sweep_dies
     sql("ALTER TABLE outlast.away RENAME TO prefixes")
     assert client.erase_tenant("acme").id == report.id
     for _ in range(5):
-        deployment.advance(timedelta(minutes=21))
+        deployment.advance(timedelta(minutes=36))
 
     report = client.erasure(report.id)
     assert (report.status, report.runs_deleted, report.cache_entries_deleted, report.blobs_deleted) == (

@@ -26,7 +26,7 @@ Line = Annotated[str, Field(max_length=128, pattern=r"^[^\x00-\x1f]*$")]
 
 
 class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
 
 
 class RunSettings(Narrowing, Body):

@@ -36,19 +36,29 @@ def model_selection(agent: AbstractAgent[Any, Any], model: Any) -> dict[str, Any
     return {"model": model or selected or agent.model, "capabilities": capabilities}
 
 
-def tool_names(agent: AbstractAgent[Any, Any]) -> list[str] | None:
-    """None if some are only known at run time."""
+def toolsets_in(agent: AbstractAgent[Any, Any]) -> list[AbstractToolset[Any]]:
+    """Those at the leaves."""
     leaves: list[AbstractToolset[Any]] = []
     for toolset in agent.toolsets:
         toolset.apply(leaves.append)
+    return leaves
+
+
+def tool_names(agent: AbstractAgent[Any, Any]) -> list[str] | None:
+    """None if some are only known at run time."""
+    leaves = toolsets_in(agent)
     functions = [leaf for leaf in leaves if isinstance(leaf, FunctionToolset)]
     renamed = any(isinstance(toolset, WrapperToolset) for toolset in agent.toolsets)
     return None if renamed or leaves != functions else sorted(name for leaf in functions for name in leaf.tools)
 
 
 def has_only_plain_toolsets(agent: AbstractAgent[Any, Any]) -> bool:
-    """They hold no session, and are the same for every run."""
+    """They are the same for every run, and opening them does nothing."""
     return all(type(each) in (FunctionToolset, _AgentFunctionToolset, ExternalToolset) for each in agent.toolsets)
+
+
+def holds_no_session(agent: AbstractAgent[Any, Any]) -> bool:
+    return all(isinstance(leaf, FunctionToolset | ExternalToolset) for leaf in toolsets_in(agent))
 
 
 def read_only_tool_names(agent: AbstractAgent[Any, Any]) -> list[str]:

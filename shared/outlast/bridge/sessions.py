@@ -6,10 +6,10 @@ from contextlib import suppress
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
-from pydantic_ai import AbstractToolset
 from pydantic_ai.agent import AbstractAgent
 
 from outlast.bridge.mcp_errors import keep_http_statuses
+from outlast.bridge.members import toolsets_in
 
 if TYPE_CHECKING:  # MCP is an optional extra, and slow to import
     from fastmcp import Client
@@ -31,8 +31,8 @@ class Sessions:
         toolsets = _mcp_toolsets(agent)
         idle = [client for client in self._owners if client not in toolsets]
         for oldest in idle[:-MAX_IDLE]:
-            await _disconnect(oldest)
-            del self._owners[oldest]
+            if self._owners.pop(oldest, None):  # or another step of a batch has
+                await _disconnect(oldest)
         await asyncio.gather(*(self._keep(toolset, tenant, run_id) for toolset in toolsets.values()))
 
     async def close(self) -> None:
@@ -56,10 +56,7 @@ def _mcp_toolsets(agent: AbstractAgent[Any, Any]) -> "dict[Client[Any], MCPTools
     """Those that a function builds for a run are not among them."""
     if not (mcp := sys.modules.get("pydantic_ai.mcp")):
         return {}
-    leaves: list[AbstractToolset[Any]] = []
-    for toolset in agent.toolsets:
-        toolset.apply(leaves.append)
-    return {leaf.client: leaf for leaf in leaves if isinstance(leaf, mcp.MCPToolset)}
+    return {leaf.client: leaf for leaf in toolsets_in(agent) if isinstance(leaf, mcp.MCPToolset)}
 
 
 def _can_open_ahead(toolset: "MCPToolset[Any]") -> bool:

@@ -60,7 +60,7 @@ class WarmMessages:
             kept.pop(id(self._stored[index]), None)
         self._cut(keep)
         for each in stored[keep:]:
-            self._add(each, kept.pop(id(each), None) or load([each])[0])
+            self._add(each, kept.pop(id(each)) if id(each) in kept else load([each])[0])
         return [*self._messages]
 
     def dump(self, messages: Sequence[ModelMessage], *, is_last_look: bool) -> list[Json]:

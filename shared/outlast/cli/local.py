@@ -16,6 +16,7 @@ from pydantic import ValidationError
 
 from outlast.bridge.support import blaming_an_untested_version, check_version
 from outlast.cli.output import AsJson, echo, echo_table, json_object
+from outlast.engine.ports import MAX_BATCH
 from outlast.local.errors import LocalError, require_local_extra
 from outlast.loop.audience import Audience
 from outlast.scaffold import write_project
@@ -37,6 +38,7 @@ def dev(
     database_url: Annotated[str | None, typer.Option(help="Your own Postgres, not the embedded one.")] = None,
     endpoint_url: Annotated[str | None, typer.Option(help="A LocalStack to use for SQS, S3 and KMS.")] = None,
     chain: Annotated[bool, typer.Option("--chain", help="Go from step to step with no queue hop.")] = False,
+    model_batch: Annotated[int, typer.Option(min=1, max=MAX_BATCH, help="Model steps that may share a worker.")] = 1,
     webhook_url: Annotated[
         str | None,
         typer.Option(envvar="OUTLAST_WEBHOOK_URL", help="Post approvals here, signed with OUTLAST_WEBHOOK_SECRET."),
@@ -67,6 +69,7 @@ def dev(
             database_url=database_url,
             endpoint_url=endpoint_url,
             environment=environment,
+            model_batch=model_batch,
             on_bus_event=echo,
         ) as stack:
             echo(f"Outlast is running {app}, with its console at {stack.url}/console")

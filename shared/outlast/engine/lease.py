@@ -1,7 +1,8 @@
 """Keep a worker's claim alive from a thread of its own, whatever the activity does to the others."""
 
 import threading
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from datetime import timedelta
 from typing import Self
 
@@ -40,9 +41,14 @@ class Renewer:
             task, revoked = self._held
             try:
                 if not self._database.one(SQL["renew_lease"], **_claim(task), lease=self._lease):
-                    revoked.set_result(None)
+                    revoke(revoked)
             except Exception as error:
                 log_error("could not renew a lease", error, run_id=task.run_id, task=task.name)
+
+
+def revoke(revoked: Future[None]) -> None:
+    with suppress(InvalidStateError):  # another thread has
+        revoked.set_result(None)
 
 
 def may_go_on(database: Database, task: Task) -> bool:

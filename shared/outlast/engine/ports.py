@@ -8,6 +8,13 @@ from typing import Protocol
 from outlast.engine.workflow import Json, Queue
 
 MAX_DELAY_SECONDS = 900
+MAX_BATCH = 10  # SQS fills a larger one only by making messages wait
+
+
+def checked_batch(size: int) -> int:
+    if not (isinstance(size, int) and 1 <= size <= MAX_BATCH):
+        raise ValueError(f"`model_batch` must be from 1 to {MAX_BATCH}, not {size!r}.")
+    return size
 
 
 @dataclass(frozen=True)

@@ -163,6 +163,23 @@ WHERE run_id = %(run_id)s AND name = %(name)s AND r.id = run_id AND r.version <=
   AND (holder IS NULL OR holder = %(holder)s OR lease_until <= outlast.now())
 RETURNING r.*, run_id, name, type, input, max_attempts, attempt, holder, outlast.stop_of(run_id) AS stop_above
 
+-- name: claim_shared_task
+-- If it is lost, it has an attempt more, and comes again from the queue whose messages go one to an invocation.
+UPDATE outlast.tasks t
+SET attempt = 1, holder = %(holder)s, lease_until = outlast.now() + %(lease)s, sweep_at = outlast.now() + %(lease)s,
+    sweeps = 0, queue = 'tool', max_attempts = max_attempts + (attempt = 0)::int,
+    input = (input::jsonb || '{"shared": true}')::json
+FROM outlast.runs r
+WHERE run_id = %(run_id)s AND name = %(name)s AND r.id = run_id AND r.version <= %(version)s
+  AND type = %(type)s AND kind = ANY (%(kinds)s) AND due_at <= outlast.now() AND (attempt = 0 OR holder = %(holder)s)
+RETURNING r.*, run_id, name, type, input, max_attempts, attempt, holder, outlast.stop_of(run_id) AS stop_above
+
+-- name: set_task_apart
+UPDATE outlast.tasks t SET queue = 'tool', lease_until = CASE WHEN holder IS NOT NULL THEN outlast.now() END
+WHERE run_id = %(run_id)s AND name = %(name)s AND queue <> 'workflow'
+  AND (holder IS NULL OR holder = %(holder)s OR lease_until <= outlast.now())
+RETURNING run_id, name, queue, due_at, outlast.now(), (SELECT tenant FROM outlast.runs WHERE id = t.run_id)
+
 -- name: chained_task
 SELECT r.*, run_id, name, type, input, max_attempts, attempt, holder, outlast.stop_of(run_id) AS stop_above
 FROM outlast.tasks JOIN outlast.runs r ON r.id = run_id

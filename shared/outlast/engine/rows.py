@@ -83,3 +83,12 @@ class Task(_Table):
     max_attempts: int
     attempt: int
     holder: str
+
+    @property
+    def spared(self) -> int:
+        """Of the attempts before this one, those that were lost in a batch, and may have been a neighbour's fault."""
+        return int(self.attempt > 1 and "shared" in self.input)
+
+    @property
+    def is_last_attempt(self) -> bool:
+        return self.attempt - self.spared >= self.max_attempts - ("shared" in self.input)

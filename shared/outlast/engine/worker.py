@@ -17,7 +17,7 @@ from outlast.engine.change import Change, LockedChange, NoSuchRun, Refused
 from outlast.engine.core import Engine
 from outlast.engine.database import Row
 from outlast.engine.keyring import Erased
-from outlast.engine.lease import Renewer
+from outlast.engine.lease import Renewer, revoke
 from outlast.engine.rows import Run, StoredEvent, Task
 from outlast.engine.sql import SQL, to_json
 from outlast.engine.waking import Wake
@@ -57,11 +57,18 @@ class Invocation:
     # Records events without finishing the task. It gives the run as it then stands, or None if the task is not ours.
     checkpoint: Callable[[Run, Task, Sequence[Outcome]], Run | None]
     may_chain: bool = False
+    is_shared: bool = False  # with other runs' steps
 
 
 class Activities(Protocol):
     def perform(self, claim: Claim, revoked: Future[None]) -> Sequence[Outcome]:
         """Do the work. An exception loses the attempt, as a crash does."""
+
+    def may_share(self) -> tuple[str, Sequence[str]]:
+        """The type of task that may share a process with others, and the kinds of run."""
+
+    def ping(self) -> Future[None]:
+        """It is set at once, unless work is blocking the rest."""
 
     def end_chain(self) -> None:
         """Let go of what was kept for a next step."""
@@ -95,12 +102,29 @@ class Worker:
             with Renewer(self.engine.database, self._lease) as renewer, suppress(Erased):
                 try:
                     while claim:
-                        claim = self._perform(claim, renewer.hold(claim.task), seconds_left)
+                        claim = self._perform(claim, renewer.hold(claim.task), self._invocation(seconds_left))
                 finally:
                     self.activities.end_chain()
 
+    def run_shared(self, run_id: str, name: str, seconds_left: Callable[[], float], give_up: Future[None]) -> None:
+        """Only a first attempt, which is not counted if it is lost. Any other goes to the queue that has no batches."""
+        database, (type, kinds) = self.engine.database, self.activities.may_share()
+        task = {"run_id": run_id, "name": name, "holder": secrets.token_hex(8)}
+        claiming = {"lease": self._lease, "version": FORMAT_VERSION, "type": type, "kinds": [*kinds]}
+        if row := database.one(SQL["claim_shared_task"], **task, **claiming):
+            with Renewer(database, self._lease) as renewer, suppress(Erased):
+                revoked = renewer.hold((claim := _as_claim(row)).task)
+                give_up.add_done_callback(lambda _: revoke(revoked))
+                self._perform(claim, revoked, Invocation(seconds_left, self._checkpoint, is_shared=True))
+            if not give_up.done():
+                return
+        self.engine.waker.wake(Wake(**row) for row in database.all(SQL["set_task_apart"], **task))
+
     def close(self) -> None:
         self.engine.database.close()
+
+    def _invocation(self, seconds_left: Callable[[], float]) -> Invocation:
+        return Invocation(seconds_left, self._checkpoint, self._chain)
 
     def _claim(self, run_id: str, name: str, holder: str) -> Claim | None:
         database = self.engine.database
@@ -114,7 +138,7 @@ class Worker:
         self.engine.waker.wake(Wake(**row) for row in database.all(SQL["early_task"], run_id=run_id, name=name))
         return None
 
-    def _perform(self, claim: Claim, revoked: Future[None], seconds_left: Callable[[], float]) -> Claim | None:
+    def _perform(self, claim: Claim, revoked: Future[None], invocation: Invocation) -> Claim | None:
         task = claim.task
         if claim.stop == "cancelled":  # the mail that says so, or the erasure, has yet to come
             with suppress(NoSuchRun):
@@ -123,7 +147,6 @@ class Worker:
         if task.attempt > task.max_attempts:
             outcomes: Sequence[Outcome] = [Outcome("task_abandoned", {"task": task.type, **task.input})]
         else:
-            invocation = Invocation(seconds_left, self._checkpoint, self._chain)
             try:
                 outcomes = self.activities.perform(replace(claim, invocation=invocation), revoked)
             except NewerFormat:  # of another run; the task comes again when its lease ends
@@ -131,7 +154,7 @@ class Worker:
                 return None
         if revoked.done():
             return self._with_retries(task, lambda: self._keep_what_lasts(task, outcomes))
-        return self._with_retries(task, lambda: self._record(claim, outcomes, seconds_left()))
+        return self._with_retries(task, lambda: self._record(claim, outcomes, invocation))
 
     def _checkpoint(self, run: Run, task: Task, outcomes: Sequence[Outcome]) -> Run | None:
         def save() -> Run | None:
@@ -157,10 +180,11 @@ class Worker:
             with suppress(NoSuchRun):
                 self.engine.change(task.run_id, append)
 
-    def _record(self, claim: Claim, outcomes: Sequence[Outcome], seconds_left: float) -> Claim | None:
+    def _record(self, claim: Claim, outcomes: Sequence[Outcome], invocation: Invocation) -> Claim | None:
         engine, task = self.engine, claim.task
         payloads = [None if o.payload is None else engine.codec.encode(task.run_id, o.payload) for o in outcomes]
         attempt = {"attempt": task.attempt} if task.attempt > 1 else {}
+        attempt |= {"spared": task.spared} if task.spared else {}
 
         def record(change: Change, chain: bool) -> Change:
             change.finish(task)
@@ -169,7 +193,7 @@ class Worker:
                 change.call(outcome.hooks)
             if chain and change.run.version <= FORMAT_VERSION:
                 change.decide()
-                self._claim_next(change, task.holder, seconds_left)
+                self._claim_next(change, task.holder, invocation.seconds_left())
             return change
 
         def commit(chain: bool) -> Change:
@@ -179,7 +203,7 @@ class Worker:
             return engine.change(task.run_id, lambda locked: record(locked, chain))
 
         try:
-            if self._chain and not self.activities.must_retire:
+            if invocation.may_chain and not self.activities.must_retire:
                 try:
                     return _claimed_by(commit(chain=True))
                 except (Refused, NoSuchRun, psycopg.OperationalError):

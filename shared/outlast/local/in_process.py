@@ -16,7 +16,7 @@ from outlast.client import Client
 from outlast.engine.core import Engine
 from outlast.engine.database import Database
 from outlast.engine.migrate import migrate as migrate_schema
-from outlast.engine.ports import Message
+from outlast.engine.ports import Message, checked_batch
 from outlast.engine.worker import Claim, Outcome, Worker
 from outlast.features.agents.schedules import follow_manifest
 from outlast.features.episodes.firings import next_firing
@@ -70,6 +70,7 @@ class Deployment:
         database_url: str,
         *,
         chain: bool = False,
+        model_batch: int = 1,
         webhook_url: str | None = None,
         webhook_secret: str = "",
         webhook_events: Sequence[EventType] | None = None,
@@ -77,7 +78,7 @@ class Deployment:
     ) -> None:
         audience = Audience.of(webhook_events, event_bus, has_webhook=bool(webhook_url))
         self._database_url = database_url
-        self._chain = chain
+        self._chain, self._model_batch = chain, checked_batch(model_batch)
         self._webhook = Webhook(webhook_url, webhook_secret, audience.webhook_events) if webhook_url else None
         self._crashes: list[str] = []
         self._cloud = self._new_cloud()
@@ -169,7 +170,9 @@ class Deployment:
             activities.close()
 
     def _deliver(self, message: Message) -> None:
-        event = sqs_event([message.body])
+        is_batched = message.queue == "model" and self._model_batch > 1
+        more = self._cloud.receive_more("model", self._model_batch - 1) if is_batched else []
+        event = sqs_event(each.body for each in (message, *more))
         if message.queue == "workflow":
             workflow.handle(self._engine, event)
             return

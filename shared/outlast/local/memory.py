@@ -60,6 +60,13 @@ class MemoryCloud:
     def next_due(self) -> datetime | None:
         return self._waiting[0][0] if self._waiting else None
 
+    def receive_more(self, queue: str, most: int) -> list[Message]:
+        found = sorted(each for each in self._waiting if each[2].queue == queue and each[0] <= self._now())[:most]
+        for each in found:
+            self._waiting.remove(each)
+        heapq.heapify(self._waiting)
+        return [message for *_, message in found]
+
     def receive(self) -> Message | None:
         due = self.next_due
         return heapq.heappop(self._waiting)[2] if due and due <= self._now() else None

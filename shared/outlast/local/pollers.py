@@ -31,29 +31,31 @@ class Pollers:
         self._threads.append(threading.Thread(target=loop, daemon=True))
         self._threads[-1].start()
 
-    def poll(self, url: str, invoke: Invoke, concurrency: int) -> None:
+    def poll(self, url: str, invoke: Invoke, concurrency: int, batch: int = 1) -> None:
         slots = threading.Semaphore(concurrency)
 
-        def deliver(body: str, receipt: str) -> None:
+        def deliver(messages: list[Any]) -> None:
             try:
-                response = invoke(sqs_event([body]))
-                if self._stopping.is_set():
-                    return
-                if response is None or response["batchItemFailures"]:
-                    self._sqs.change_message_visibility(
-                        QueueUrl=url, ReceiptHandle=receipt, VisibilityTimeout=VISIBILITY_AFTER_FAILURE
-                    )
-                else:
-                    self._sqs.delete_message(QueueUrl=url, ReceiptHandle=receipt)
+                response = invoke(sqs_event(message["Body"] for message in messages))
+                for index, message in enumerate(() if self._stopping.is_set() else messages):
+                    where = {"QueueUrl": url, "ReceiptHandle": message["ReceiptHandle"]}
+                    if response is None or {"itemIdentifier": str(index)} in response["batchItemFailures"]:
+                        self._sqs.change_message_visibility(**where, VisibilityTimeout=VISIBILITY_AFTER_FAILURE)
+                    else:
+                        self._sqs.delete_message(**where)
             except Exception as error:
                 log_error("a delivery failed", error)
             finally:
                 slots.release()
 
         def receive() -> None:
-            for message in self._sqs.receive_message(QueueUrl=url, WaitTimeSeconds=1).get("Messages", ()):
+            with slots:  # so that a backlog gathers in the queue
+                pass
+            if found := self._sqs.receive_message(QueueUrl=url, WaitTimeSeconds=1, MaxNumberOfMessages=batch).get(
+                "Messages"
+            ):
                 slots.acquire()
-                threading.Thread(target=deliver, args=(message["Body"], message["ReceiptHandle"]), daemon=True).start()
+                threading.Thread(target=deliver, args=(found,), daemon=True).start()
 
         self.repeat(receive)
 

@@ -65,6 +65,7 @@ def running_stack(
     endpoint_url: str | None = None,
     environment: Mapping[str, str] | None = None,
     concurrency: int = ACTIVITY_CONCURRENCY,
+    model_batch: int = 1,
     on_bus_event: Callable[[str], None] = lambda event: None,
 ) -> Iterator[Stack]:
     """`environment` adds to ours, for the settings and for the user's code."""
@@ -121,7 +122,7 @@ def running_stack(
         if settings.event_bus:
             _show_bus(pollers, clients, settings, on_bus_event)
         pollers.poll(settings.queue_urls["workflow"], partial(workflow.handle, workflow_engine), 1)
-        pollers.poll(settings.queue_urls["model"], sandboxes.invoke, concurrency)
+        pollers.poll(settings.queue_urls["model"], sandboxes.invoke, concurrency, model_batch)
         pollers.poll(settings.queue_urls["tool"], sandboxes.invoke, concurrency)
 
         def tick() -> None:

@@ -128,10 +128,14 @@ def _answered(state: State, event: Event) -> Transition:
     return next_turn(state) if state.steers else (state, [End("completed", "completed", event.sequence)])
 
 
+def _attempts_in(event: Event) -> int:
+    return int(event.data.get("attempt", 1) - event.data.get("spared", 0))
+
+
 def _turn_failed(state: State, event: Event) -> Transition:
     if "waiting_for" in event.data:
         return _turn_postponed(state, event)
-    state = replace(state, failed_attempts=state.failed_attempts + event.data.get("attempt", 1))
+    state = replace(state, failed_attempts=state.failed_attempts + _attempts_in(event))
     if "retry_after" not in event.data or state.failed_attempts >= state.limits.model_attempts:
         return _fail(state, event)
     return next_turn(state, delay=event.data["retry_after"])
@@ -139,7 +143,7 @@ def _turn_failed(state: State, event: Event) -> Transition:
 
 def _turn_postponed(state: State, event: Event) -> Transition:
     """It spends no attempt. Its next claim reserves nothing ahead, since it may well have to wait again."""
-    lost = event.data.get("attempt", 1) - 1
+    lost = _attempts_in(event) - 1
     return next_turn(
         replace(state, failed_attempts=state.failed_attempts + lost, forecast=None), delay=event.data["retry_after"]
     )

@@ -81,6 +81,11 @@ class Runner:
         wait(tuple(self._threads.running), STOP_GRACE_SECONDS)
         raise Overran
 
+    def ping(self) -> Future[None]:
+        answered = Future[None]()
+        self._loop.call_soon_threadsafe(answered.set_result, None)
+        return answered
+
     def release(self) -> None:
         """Close the agent that is held, if one is."""
         if self.holder.is_holding:

@@ -6,7 +6,8 @@ unchanged instructions are left out.
 """
 
 from collections import Counter, OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 
@@ -242,10 +243,23 @@ class Transcripts:
         for event in history.read_verified(self._engine, run, transcript.position, latest):
             transcript.apply(event, passages.payload_of(self._engine, run.id, event))
         transcript.position = history.Position(run.sequence, run.digest)
-        self._warm[run.id] = transcript
+        self._keep(run.id, transcript)
+        return transcript
+
+    @contextmanager
+    def apart(self, run_id: str) -> Iterator["Transcripts"]:
+        """For a step that runs beside others. Reading a transcript changes it, so it shares none with them."""
+        own = Transcripts(self._engine)
+        if transcript := self._warm.pop(run_id, None):
+            own._keep(run_id, transcript)
+        yield own
+        if transcript := own._warm.get(run_id):
+            self._keep(run_id, transcript)
+
+    def _keep(self, run_id: str, transcript: Transcript) -> None:
+        self._warm[run_id] = transcript
         if len(self._warm) > WARM_RUNS:
             self._warm.popitem(last=False)
-        return transcript
 
 
 def reply_parts(event: StoredEvent, entry: Json) -> list[Json]:

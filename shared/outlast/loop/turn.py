@@ -41,7 +41,7 @@ SHORT_REASON_BYTES = 256
 
 def take_turn(step: Step) -> list[Outcome]:
     harness, task, transcript, recovery = step.harness, step.claim.task, step.transcript, step.profile.model_recovery
-    if live := step.live(turn=step.state.turns, attempt=_attempt(step)):
+    if live := step.live(turn=step.state.turns, attempt=_attempt(step) + task.spared):
         live.start()
     model_step = ModelStep(
         _gate(step, live),
@@ -50,7 +50,7 @@ def take_turn(step: Step) -> list[Outcome]:
         _round_results(step),
         transcript.steers,
         on_open=step.pending.open,
-        will_retry=lambda: seconds_left(step) > 0 or not (has_timed_out(step) or task.attempt >= task.max_attempts),
+        will_retry=lambda: seconds_left(step) > 0 or not (has_timed_out(step) or task.is_last_attempt),
         failed_usage=uncounted(transcript.failed_usage),
         continuation=recovery.continuation_prompt if recovery else None,
         cannot_answer=lambda: step.only_tool is not None,
@@ -95,7 +95,7 @@ def take_turn(step: Step) -> list[Outcome]:
 
 
 def _attempt(step: Step) -> int:
-    return step.state.failed_attempts + step.claim.task.attempt
+    return step.state.failed_attempts + step.claim.task.attempt - step.claim.task.spared
 
 
 def _gate(step: Step, live: Live | None) -> RequestGate:

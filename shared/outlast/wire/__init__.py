@@ -3,9 +3,10 @@
 from datetime import date, datetime
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from outlast.typed import read_output
+from outlast.wire.model import Model
 
 T = TypeVar("T")
 
@@ -14,7 +15,7 @@ Period: TypeAlias = Literal["run", "hour", "day", "month"]
 Status: TypeAlias = Literal["running", "suspended", "completed", "stopped", "failed", "cancelled"]
 
 
-class Approval(BaseModel):
+class Approval(Model):
     run_id: str
     signal: str
     tool: str
@@ -30,7 +31,7 @@ class Approval(BaseModel):
     position: int | None = Field(None, description="Of the call, in its round.")
 
 
-class Usage(BaseModel):
+class Usage(Model):
     requests: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -38,19 +39,19 @@ class Usage(BaseModel):
     cache_write_tokens: int = 0
 
 
-class Failure(BaseModel):
+class Failure(Model):
     code: str
     message: str
 
 
-class Snapshot(BaseModel):
+class Snapshot(Model):
     digest: str
     size: int
     files: int
     generation: int
 
 
-class RunSummary(BaseModel):
+class RunSummary(Model):
     run_id: str
     thread_id: str
     trace_id: str = Field(description="Of its OpenTelemetry trace.")
@@ -83,7 +84,7 @@ class RunSummary(BaseModel):
     ended_at: datetime | None
 
 
-class Delegation(BaseModel):
+class Delegation(Model):
     """Its counts cover the child and all below it."""
 
     chain: list[str]
@@ -98,14 +99,14 @@ class Delegation(BaseModel):
     tool_calls: int = 0
 
 
-class Waiting(BaseModel):
+class Waiting(Model):
     reason: str = Field(description="`outage`, `retry`, `budget`, `cache` or its `start`. More may be added.")
     cause: str | None = Field(description="The last error.")
     since: datetime
     retry_at: datetime
 
 
-class OutputType(BaseModel):
+class OutputType(Model):
     name: str = Field(description="Of the output's class.")
     instead_of: list[str] = Field(description="The other classes that it might have been.")
     by_name: Any = Field(description="The output under its fields' own names, if it has aliases.")
@@ -139,7 +140,7 @@ class RunNotCompleted(Exception):
         self.run = run
 
 
-class Event(BaseModel):
+class Event(Model):
     model_config = ConfigDict(extra="allow")
 
     run_id: str
@@ -150,7 +151,7 @@ class Event(BaseModel):
     cursor: str = Field(description="To go on from just after this item.")
 
 
-class RunState(BaseModel):
+class RunState(Model):
     version: Literal[1] = 1
     thread_id: str
     messages: list[dict[str, Any]]
@@ -158,7 +159,7 @@ class RunState(BaseModel):
     flow_labels: list[Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,128}$")]] = Field([], max_length=4096)
 
 
-class Key(BaseModel):
+class Key(Model):
     id: str
     name: str
     role: Role
@@ -184,7 +185,7 @@ class UsageTotal(Usage):
     estimated: int = Field(description="Requests that count at an upper estimate, since their usage is unknown.")
 
 
-class LedgerEntry(BaseModel):
+class LedgerEntry(Model):
     at: datetime
     run_id: str
     tenant: str | None
@@ -200,7 +201,7 @@ class LedgerEntry(BaseModel):
     estimated: bool = Field(False, description="Its tokens and cost are an upper estimate, until the truth is known.")
 
 
-class Budget(BaseModel):
+class Budget(Model):
     tenant: str | None = Field(description="Null in one for each tenant that has none of its own.")
     per: Period
     tokens: int | None
@@ -209,14 +210,14 @@ class Budget(BaseModel):
     spent_usd_micros: int | None = None
 
 
-class TenantLimits(BaseModel):
+class TenantLimits(Model):
     tenant: str | None = Field(description="Null in the defaults.")
     open_runs: int | None
     starts_per_minute: int | None
     retention_days: int | None
 
 
-class Erasure(BaseModel):
+class Erasure(Model):
     id: str
     href: str
     status: Literal["erasing", "erased", "swept"] = Field(
@@ -240,7 +241,7 @@ class Erasure(BaseModel):
     copies: list[str] = Field(description="Runs that began with a copy of its conversation, and were left.")
 
 
-class Retries(BaseModel):
+class Retries(Model):
     """A retry of all the runs that match."""
 
     id: str | None = Field(description="Null in a dry run.")
@@ -250,7 +251,7 @@ class Retries(BaseModel):
     refused: dict[str, int] = Field(default={}, description="By the code that a retry of that run alone would get.")
 
 
-class AuditEntry(BaseModel):
+class AuditEntry(Model):
     at: datetime
     by: str = Field(description="A key's id, `link`, `deploy` or `sweeper`.")
     action: str
@@ -258,18 +259,18 @@ class AuditEntry(BaseModel):
     details: dict[str, Any]
 
 
-class Decided(BaseModel):
+class Decided(Model):
     run_id: str
     signal: str
     decision: str
 
 
-class Steered(BaseModel):
+class Steered(Model):
     run_id: str
     input_id: str
 
 
-class Page(BaseModel):
+class Page(Model):
     next_cursor: str | None = Field(description="Pass it as `cursor` for the next page. Null on the last.")
 
 
@@ -309,21 +310,21 @@ class AuditPage(Page):
     audit: list[AuditEntry]
 
 
-class EventPage(BaseModel):
+class EventPage(Model):
     events: list[Event]
     status: Status
 
 
-class EventsLink(BaseModel):
+class EventsLink(Model):
     href: str
     expires_at: datetime
 
 
-class Health(BaseModel):
+class Health(Model):
     status: Literal["ok"] = "ok"
 
 
-class ProblemDetails(BaseModel):
+class ProblemDetails(Model):
     """RFC 9457."""
 
     type: str = "about:blank"

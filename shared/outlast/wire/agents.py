@@ -3,17 +3,18 @@
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from outlast.wire import Approval, Failure, Page, Snapshot, Status
 from outlast.wire import Waiting as RunWaiting
+from outlast.wire.model import Model
 
 AgentStatus: TypeAlias = Literal["running", "waiting_approval", "idle", "paused", "parked"]
 Urgency: TypeAlias = Literal["queue", "steer", "interrupt"]
 Control: TypeAlias = Literal["pause", "resume", "reset_memory", "clear_transcript", "reset_workspace", "set_heartbeat"]
 
 
-class AgentSummary(BaseModel):
+class AgentSummary(Model):
     agent_id: str = Field(description="`<kind>/<name>`.")
     incarnation: str = Field(description="New each time the agent is made. It is the `thread_id` of its runs.")
     version: int = Field(description="Rises with each change.")
@@ -52,7 +53,7 @@ class Agent(AgentSummary):
     workspace_run_id: str | None = Field(description="The run to read the workspace's files from.")
 
 
-class Receipt(BaseModel):
+class Receipt(Model):
     agent_id: str
     id: str
     run_id: str | None = Field(description="Of the op that took the message. Null while it is held.")
@@ -62,7 +63,7 @@ class Waiting(Receipt):
     input: Any
 
 
-class Schedule(BaseModel):
+class Schedule(Model):
     name: str
     kind: str
     tenant: str | None
@@ -71,13 +72,13 @@ class Schedule(BaseModel):
     next_tick_at: datetime | None
 
 
-class Memory(BaseModel):
+class Memory(Model):
     scope: str
     tenant: str | None
     blocks: dict[str, list[str]]
 
 
-class Episode(BaseModel):
+class Episode(Model):
     run_id: str
     at: datetime
     stop: str | None
@@ -85,14 +86,14 @@ class Episode(BaseModel):
     consolidated: bool
 
 
-class Pass(BaseModel):
+class Pass(Model):
     run_id: str
     agent_id: str
     status: Status
     stop: str | None
 
 
-class Consolidation(BaseModel):
+class Consolidation(Model):
     """One firing. Each agent that is `listed` is `idle`, `running` a pass, `unreadable` or `due`."""
 
     id: str
@@ -110,7 +111,7 @@ class Consolidation(BaseModel):
     passes: list[Pass]
 
 
-class File(BaseModel):
+class File(Model):
     path: str
     size: int
 

@@ -3,19 +3,20 @@
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from outlast.wire import AuditEntry, Page
+from outlast.wire.model import Model
 
 
-class Policy(BaseModel):
+class Policy(Model):
     kind: str
     revision: int
     policy: dict[str, Any]
     history: list[AuditEntry] = Field(description="The newest 50 changes.")
 
 
-class Profile(BaseModel):
+class Profile(Model):
     kind: str
     active: str | None = Field(description="Null for the bare profile.")
     previous: str | None
@@ -23,7 +24,7 @@ class Profile(BaseModel):
     history: list[AuditEntry] = Field(description="The newest 50 moves and refusals.")
 
 
-class VersionSummary(BaseModel):
+class VersionSummary(Model):
     version: str
     at: datetime
     author: str = Field(description="A key's id, `refine:<run>` or `auto:<run>`.")
@@ -37,7 +38,7 @@ class Version(VersionSummary):
     overlay: dict[str, Any]
 
 
-class OverlayDiff(BaseModel):
+class OverlayDiff(Model):
     before: str | None
     after: str | None
     changes: dict[str, dict[str, Any]] = Field(description="By part, its values `from` and `to`.")

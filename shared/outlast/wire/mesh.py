@@ -2,9 +2,10 @@
 
 from datetime import datetime
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from outlast.wire import Page, RunSummary
+from outlast.wire.model import Model
 
 
 class TreeNode(RunSummary):
@@ -12,7 +13,7 @@ class TreeNode(RunSummary):
     own_cost_usd_micros: int | None
 
 
-class MeshBudget(BaseModel):
+class MeshBudget(Model):
     per: str = Field(description="`day`, `month`, or a window's seconds.")
     tokens: int | None
     cost_usd_micros: int | None
@@ -21,13 +22,13 @@ class MeshBudget(BaseModel):
     ends_at: datetime = Field(description="Of this period.")
 
 
-class Mesh(BaseModel):
+class Mesh(Model):
     mesh: str
     kinds: list[str]
     budget: MeshBudget | None
 
 
-class MeshChange(BaseModel):
+class MeshChange(Model):
     mesh: str
     action: str = Field(description="As in the audit log.")
     by: str

@@ -520,3 +520,6 @@ ALTER TABLE outlast.previews ADD is_detail boolean NOT NULL DEFAULT false;
 -- A delivery goes with the run that it is of. A named agent never ends, so one of its own is left to retention.
 CREATE FUNCTION outlast.release_notice(what json) RETURNS void LANGUAGE sql
 AS $$ UPDATE outlast.runs SET retained = false WHERE id = what->>'run_id' AND id ~ '^agent_[^:]*:[^:]*$' $$;
+
+-- A Lambda may now live for 30 minutes.
+ALTER TABLE outlast.prefixes ALTER quiet_at SET DEFAULT outlast.now() + interval '35 minutes';
