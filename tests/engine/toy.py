@@ -58,7 +58,7 @@ class Toy:
         run_workflow_task(self.engine, run_id, task)
 
     def work(self, run_id, perform, lease_seconds=30, chain=False, **options):
-        activities = SimpleNamespace(perform=perform, must_retire=False, timeout=lambda _: 1)
+        activities = SimpleNamespace(perform=perform, must_retire=False, timeout=lambda _: 1, end_chain=lambda: None)
         worker = Worker(self.new_engine(), activities, lease_seconds=lease_seconds, chain=chain, **options)
         try:
             worker.run_task(run_id, "work", lambda: 900)

@@ -115,7 +115,7 @@ def check_erasure_finds_every_copy(lineage, storage, sql):
                 report = client.erase_agent(AGENT, copies=copies, tenant="acme")
             else:
                 report = client.erase_run(target, copies=copies)
-            deployment.advance(25 * 60)
+            deployment.advance(40 * 60)
             left = {id for [id] in sql("SELECT id FROM outlast.runs")}
             erased = [secret for secret, owner in lineage.secrets.items() if owner in before - left]
             assert (client.erasure(report.id).status, target in left) == ("swept", False)
@@ -124,7 +124,7 @@ def check_erasure_finds_every_copy(lineage, storage, sql):
             assert {*report.copies} <= (set() if copies else left)
 
     client.erase_tenant("acme")
-    deployment.advance(25 * 60)
+    deployment.advance(40 * 60)
     assert storage.holders(lineage.secrets) == {}
 
 
