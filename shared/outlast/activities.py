@@ -7,7 +7,7 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from outlast.bridge.errors import retry_after
-from outlast.bridge.members import holds_no_session
+from outlast.bridge.members import can_share_a_process
 from outlast.bridge.warm import WarmMessages
 from outlast.engine.codec import CorruptHistory
 from outlast.engine.core import Engine
@@ -91,9 +91,8 @@ class AgentActivities:
         return run_phases(Step(worker, claim, revoked, state, task, transcript, warm, definition, hooks))
 
     def may_share(self) -> tuple[str, Sequence[str]]:
-        """A session with a server is kept for one tenant at a time."""
         definitions = definitions_of(self._worker.harness).items()
-        return "model", [kind for kind, each in definitions if not each.function and holds_no_session(each.agent)]
+        return "model", [kind for kind, each in definitions if not each.function and can_share_a_process(each.agent)]
 
     def ping(self) -> Future[None]:
         return self._worker.runner.ping()

@@ -1,10 +1,12 @@
 """An agent that is held open along a chain must not be able to tell. `test_differential.py` has the usual cases."""
 
 import asyncio
+import itertools
+import threading
 from dataclasses import dataclass
 
 import pytest
-from pydantic_ai import Agent, FunctionToolset, RunContext
+from pydantic_ai import Agent, FunctionToolset, RunContext, UserError
 from pydantic_ai.capabilities import AbstractCapability, Thinking
 
 from outlast import Harness, current_call
@@ -153,3 +155,38 @@ def test_a_long_invocation_chains_for_over_ten_minutes(deploy, openings, monkeyp
     agent = Script(*[slowly(call("work"))] * 5, slowly("done")).agent(tools=[work])
 
     assert (run(deploy(agent, options={"chain": True}, loop_guard=False)).output, len(openings)) == ("done", chains)
+
+
+def test_an_override_in_the_deps_factory_holds_for_its_own_step(deploy):
+    script, steps = Script(call("work"), call("work")), itertools.count()
+    agent = script.agent(tools=[work])
+
+    def deps(info):
+        with agent.override(instructions=str(next(steps))):
+            yield
+
+    run(deploy(agent, deps=deps, options={"chain": True}))
+    assert [info.instructions for info in script.infos] == ["0", "2", "4"]
+
+
+@pytest.mark.parametrize("chain", [False, True])
+def test_each_step_has_its_own_copy_of_the_agents_metadata(deploy, chain):
+    def count(ctx: RunContext) -> int:
+        ctx.metadata["count"] += 1
+        return ctx.metadata["count"]
+
+    assert results_of(deploy, count, chain, agent={"metadata": {"count": 0, "lock": threading.Lock()}}) == [1] * 3
+
+
+@pytest.mark.parametrize("chain", [False, True])
+def test_a_context_that_was_kept_is_dead(deploy, chain):
+    kept = []
+
+    def keep(ctx: RunContext) -> int:
+        kept.append(ctx)
+        if kept[0] is not ctx:
+            with pytest.raises(UserError):
+                kept[0].enqueue("late")
+        return len(kept[0].messages)
+
+    assert results_of(deploy, keep, chain) == [2] * 3

@@ -138,6 +138,9 @@ def tally(stories):
         counts["runs retried"] += len(story.tries) - 1
         counts["steps"] += len(story.executions)
         counts["steps repeated"] += sum(len(executions) > 1 for executions in story.executions.values())
+        counts["turns taken again after a batch"] += sum(
+            "spared" in each.data for each in story.of_type("turn_completed")
+        )
         counts["waits expired"] += len(story.of_type("wait_expired"))
         counts["turns postponed"] += len(story.of_type("turn_postponed"))
         counts["reservations lost"] += sum(row["status"] == "lost" for row in story.rows("ledger"))

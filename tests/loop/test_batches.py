@@ -139,14 +139,35 @@ def test_a_failure_is_its_own_runs_alone(start):
     assert outputs(deployment, runs) == ["a", None, "c"]
 
 
-def test_an_agent_that_may_hold_a_session_goes_alone(start, invocations):
+@pytest.mark.parametrize("agent", [{"toolsets": [lambda ctx: FunctionToolset()]}, {"max_concurrency": 1}])
+def test_an_agent_that_may_hold_a_session_or_has_a_limiter_goes_alone(start, invocations, agent):
     async def respond(prompt, messages, info):
         return f"{prompt} {len(invocations[-1])}"
 
-    deployment, runs = start(respond, *"ab", agent={"toolsets": [lambda ctx: FunctionToolset()]})
+    deployment, runs = start(respond, *"ab", agent=agent)
     assert outputs(deployment, runs) == ["a 1", "b 1"]
 
 
 def test_a_size_that_sqs_cannot_give_at_once_is_refused(outlast_deploy):
     with pytest.raises(ValueError, match="from 1 to 10"):
         outlast_deploy(Harness(), model_batch=11)
+
+
+@pytest.mark.parametrize(("tokens", "together"), [(5_000, 1), (10_000, 1), (100_000, 2)])
+def test_a_run_whose_budget_could_not_bear_a_lost_request_goes_alone(start, invocations, tokens, together):
+    async def respond(prompt, messages, info):
+        return len(invocations[-1]) * prompt
+
+    deployment, runs = start(respond, *"ab", budget_tokens=tokens)
+    assert outputs(deployment, runs) == ["a" * together, "b" * together]
+    assert {row.status for row in deployment.client.ledger()} == {"ok"}
+
+
+def test_a_timeout_in_a_batch_costs_no_attempt(start, invocations):
+    async def respond(prompt, messages, info):
+        if len(invocations) == 1:
+            await asyncio.Event().wait()
+        return prompt
+
+    deployment, runs = start(respond, *"ab", settings={"model_timeout": 1}, model_recovery={"max_attempts": 1})
+    assert (outputs(deployment, runs), invocations[1:]) == (["a", "b"], [["model"]] * 2)

@@ -7,14 +7,16 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar, copy_context
-from copy import copy, deepcopy
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 from functools import cache
 from inspect import getattr_static
 from operator import is_
-from typing import Any
+from typing import Any, cast
 
 from pydantic_ai import Agent, RunContext, RunUsage
+from pydantic_ai._agent_graph import build_run_context
+from pydantic_ai._enqueue import PendingMessageQueue
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import RunCancelled
 from pydantic_ai.models.instrumented import InstrumentedModel
@@ -110,17 +112,14 @@ class _Held:
     """A task of its own enters and leaves the run, as anyio's scopes demand. Any task may take a step in it."""
 
     def __init__(self, opening: Opening, deps: Any) -> None:
-        self._opening, self._model, self._relay = opening, opening.agent.model, _Relay(opening.toolbox)
+        self._opening, self._made_of, self._relay = opening, _made_of(opening), _Relay(opening.toolbox)
         self._opened, self._closing = asyncio.Future[Run](), asyncio.Future[BaseException | None]()
         self._variables: dict[ContextVar[Any], Any] = {}  # those that opening it set
         self._task = asyncio.create_task(self._keep(deps))
 
     def was_opened_on(self, opening: Opening) -> bool:
-        def objects(each: Opening) -> tuple[object, ...]:
-            return each.agent, each.model, len(each.capabilities), *each.capabilities
-
-        is_the_same = all(map(is_, objects(opening), objects(self._opening))) and opening.agent.model is self._model
-        return is_the_same and opening == self._opening
+        now = _made_of(opening)
+        return len(now) == len(self._made_of) and all(map(is_, now, self._made_of)) and opening == self._opening
 
     async def _keep(self, deps: Any) -> BaseException | None:
         outside = copy_context()
@@ -140,18 +139,23 @@ class _Held:
     async def lend(self, gate: Gate, usage: RunUsage, deps: Any) -> Any:
         run = await asyncio.shield(self._opened)
         self._put_back()
-        self._relay.gate, run.ctx.state.usage, run.ctx.deps.user_deps = gate, usage, deps
-        return self._in_its_context(run, {"deps": deps, "usage": usage})
+        state = run.ctx.state
+        self._relay.gate, run.ctx.deps.user_deps = gate, deps
+        # New ones, or a `RunContext` that was kept from an earlier step would reach this one's.
+        state.usage, state.metadata = usage, self._opening.new_metadata()
+        state.message_history, state.pending_messages = [*state.message_history], PendingMessageQueue()
+        return self._in_its_context(run)
 
     @contextmanager
-    def _in_its_context(self, run: Run, fresh: dict[str, Any]) -> Iterator[Run]:
+    def _in_its_context(self, run: Run) -> Iterator[Run]:
         tokens = [
-            variable.set(replace(value, **fresh) if isinstance(value, RunContext) else value)
+            variable.set(build_run_context(run.ctx) if isinstance(value, RunContext) else value)
             for variable, value in self._variables.items()
         ]
         try:
             yield run
         finally:
+            cast(PendingMessageQueue, run.ctx.state.pending_messages).close()
             for token in tokens:
                 token.var.reset(token)
 
@@ -166,15 +170,22 @@ class _Held:
             raise RunCancelled("The agent run was cancelled.") from error  # by its own code
 
 
+def _made_of(opening: Opening) -> list[object]:
+    """A step may change its agent, and a deps factory may put it under an `override`."""
+    parts: list[object] = [opening.agent, opening.model, *opening.capabilities]
+    for value in vars(opening.agent).values():
+        parts += [value.get(None)] if isinstance(value, ContextVar) else value if isinstance(value, list) else [value]
+    return parts
+
+
 def _as_it_is_now(run: Run) -> Callable[[], None]:
     """Gives what puts it back so. Its lists, dicts and sets stay the same objects, because others point at them."""
     state, deps = run.ctx.state, run.ctx.deps
-    parts = state, deps, deps.tool_manager, state.pending_messages, state.compaction_requests, state.appended_messages
+    parts = state, deps, deps.tool_manager, state.compaction_requests, state.appended_messages
     fields = [(vars(part), dict(vars(part))) for part in parts]
     values = [value for _, was in fields for value in was.values()]
     lists = [(value, [*value]) for value in values if isinstance(value, list)]
     tables: list[Any] = [(value, copy(value)) for value in values if isinstance(value, dict | set)]
-    metadata = deepcopy(state.metadata)
 
     def put_back() -> None:
         for table, was in (*fields, *tables):
@@ -182,7 +193,6 @@ def _as_it_is_now(run: Run) -> Callable[[], None]:
             table.update(was)
         for items, were in lists:
             items[:] = were
-        state.metadata = deepcopy(metadata)
 
     return put_back
 
@@ -200,9 +210,10 @@ def _cannot_tell(opening: Opening) -> bool:
     if type(agent) is not Agent or not is_tested():
         return False
     agent.root_capability.apply(capabilities.append)
+    is_overridden = any(each.get(None) for each in vars(agent).values() if isinstance(each, ContextVar))
     is_traced = agent._resolve_instrumentation_settings() or isinstance(opening.model or agent.model, InstrumentedModel)
     return (
-        not (is_traced or agent._concurrency_limiter or callable(agent._metadata))
+        not (is_traced or is_overridden or agent._concurrency_limiter or callable(agent._metadata))
         and has_only_plain_toolsets(agent)
         and all(_acts_within_steps(type(each)) and not declares_state(each) for each in capabilities)
     )

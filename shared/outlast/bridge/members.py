@@ -8,6 +8,7 @@ from pydantic_ai import AbstractToolset, ExternalToolset, FunctionToolset, Wrapp
 from pydantic_ai.agent import AbstractAgent, _AgentFunctionToolset
 from pydantic_ai.capabilities import ResolveModelId, SelectModel
 from pydantic_ai.models import Model
+from pydantic_ai.models.concurrency import ConcurrencyLimitedModel
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
@@ -57,8 +58,11 @@ def has_only_plain_toolsets(agent: AbstractAgent[Any, Any]) -> bool:
     return all(type(each) in (FunctionToolset, _AgentFunctionToolset, ExternalToolset) for each in agent.toolsets)
 
 
-def holds_no_session(agent: AbstractAgent[Any, Any]) -> bool:
-    return all(isinstance(leaf, FunctionToolset | ExternalToolset) for leaf in toolsets_in(agent))
+def can_share_a_process(agent: AbstractAgent[Any, Any]) -> bool:
+    """Not with a limiter, at which runs would queue, nor with a session, which is kept for one tenant at a time."""
+    holds_no_session = all(isinstance(leaf, FunctionToolset | ExternalToolset) for leaf in toolsets_in(agent))
+    limits_its_model = isinstance(agent.model, ConcurrencyLimitedModel)
+    return holds_no_session and not (limits_its_model or getattr(agent, "_concurrency_limiter", None))
 
 
 def read_only_tool_names(agent: AbstractAgent[Any, Any]) -> list[str]:

@@ -64,6 +64,11 @@ class Opening:
         ):
             yield run
 
+    def new_metadata(self) -> Json | None:
+        """Pydantic AI would hand the agent's own dict to every run, whichever tenant's."""
+        own = getattr(self.agent, "_metadata", None)
+        return own | deepcopy(self.metadata or {}) if isinstance(own, dict) else deepcopy(self.metadata)
+
     def iterate(self, gate: Gate, usage: RunUsage, deps: Any) -> AbstractAsyncContextManager[Run]:
         history = import_history(self.history) if self.history else import_earlier(self.earlier)
         return self.agent.iter(
@@ -74,7 +79,7 @@ class Opening:
             model=self.model,
             deps=deps,
             instructions=self.instructions or None,
-            metadata=deepcopy(self.metadata),
+            metadata=self.new_metadata(),
             usage_limits=self.usage_limits,
             usage=usage,
             capabilities=[gate, *self.capabilities],

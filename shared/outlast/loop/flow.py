@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, TypeAlias
 
-from outlast.engine.workflow import Command, End, Event, Hasten, Json, OpenWait, Record, SetTimer, StartActivity
+from outlast.engine.workflow import Command, End, Event, Hasten, Json, OpenWait, Queue, Record, SetTimer, StartActivity
 from outlast.loop.limits import Limits
 from outlast.loop.state import APPROVAL, CALLS, PLACEHOLDER_BYTES, RESULT, Call, State, Waiting
 from outlast.loop.stored import LoopFacts
@@ -80,7 +80,8 @@ def next_turn(state: State, delay: float = 0) -> Transition:
         return state, [End("stopped", "tokens_exhausted")]
     attempts = state.limits.model_attempts - state.failed_attempts
     input = {"forecast": state.forecast} if state.forecast else {}
-    task = StartActivity(f"model:{state.model_tasks}", "model", "model", attempts, input, delay)
+    queue: Queue = "tool" if LoopFacts.of(state.facts).goes_alone else "model"
+    task = StartActivity(f"model:{state.model_tasks}", "model", queue, attempts, input, delay)
     return replace(state, model_tasks=state.model_tasks + 1), [task]
 
 

@@ -95,7 +95,7 @@ class Runner:
     def close(self) -> None:
         closing = asyncio.run_coroutine_threadsafe(self.sessions.close(), self._loop)
         wait([closing], STOP_GRACE_SECONDS if self.is_stuck else CLOSE_SECONDS)
-        self._loop.call_soon_threadsafe(self._loop.stop)
+        closing.add_done_callback(lambda _: self._loop.call_soon_threadsafe(self._loop.stop))
 
     def _serve(self) -> None:
         while True:

@@ -34,7 +34,7 @@ from outlast.loop.live import Live, as_plain_text, is_text
 from outlast.loop.policy import Deny, Policy, Rules, ToolCall, Verdict, strictest
 from outlast.loop.profile import FeatureOptions, LoopProfile
 from outlast.loop.state import OUTAGE, State
-from outlast.loop.stored import LoopTask
+from outlast.loop.stored import LoopFacts, LoopTask
 from outlast.loop.tools import effect_of, labels_of, retries_of
 from outlast.loop.transcript import Transcript
 from outlast.loop.worker import WorkerContext
@@ -132,6 +132,10 @@ class Step:
         return bool(self.claim.invocation and self.claim.invocation.may_chain)
 
     @property
+    def is_shared(self) -> bool:
+        return bool(self.claim.invocation and self.claim.invocation.is_shared)
+
+    @property
     def position(self) -> int:
         """Of a tool step's call, in its round."""
         return int(self.claim.task.input["position"])
@@ -148,6 +152,11 @@ class Step:
     def postponement(self, waiting_for: str) -> Halt:
         seconds = random.uniform(0.5, 1) * 2 ** min(self.state.postponements, 5)
         return Halt("turn_postponed", {"waiting_for": waiting_for, "retry_after": round(seconds, 2)})
+
+    def leave_the_batch(self) -> Halt:
+        """This turn and the run's later ones are taken alone."""
+        self.pending.facts |= LoopFacts(goes_alone=True)
+        return Halt("turn_postponed", {"waiting_for": "worker", "retry_after": 0})
 
     def built_in(self, name: str) -> BuiltIn | None:
         return next((each for each in self.offered.tools if each.tool.name == name), None)

@@ -65,6 +65,7 @@ class LoopFacts(View):
     blocked: Annotated[bool, OWN, NOBODY] = False  # it failed at no cost, as a run with any other input would have
     may_be_blocked: Annotated[bool, OWN, NOBODY] = False  # or it may be this input that cannot be answered
     unstreamed: Annotated[bool, NOBODY] = False  # its server's streams do not say whether they are whole
+    goes_alone: Annotated[bool, NOBODY] = False  # none of its turns goes in a batch
     tags: Annotated[Mapping[str, str], FORK] = {}
     retry_of: Annotated[str | None, OWN, NOBODY] = None
     # What the runs that it retries have used: tokens by their own count, and tokens and cost by the ledger's.

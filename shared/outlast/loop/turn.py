@@ -125,6 +125,9 @@ def _round_results(step: Step) -> RoundResults:
 
 
 def failed_turn(step: Step, error: Exception, spent: RunUsage, too_slow: str | None = None) -> Outcome:
+    if isinstance(error, Overran) and step.is_shared:  # a neighbour may have taken its time
+        halt = step.leave_the_batch()
+        return Outcome(halt.type, halt.data | {"usage": counted(spent)})
     if not step.revoked.done():  # or it was given up because its run has ended, which is nobody's error
         log_error("a turn failed", error, run_id=step.info.run_id)
     if overran := isinstance(error, Overran):

@@ -174,6 +174,8 @@ class Meter:
                 raise ConnectionError("the budget could not be checked") from error
             if reply["verdict"] == "granted":
                 reply_cap: int | None = reply["reply_cap"]
+                if reply_cap and step.is_shared and step.can_be_postponed and self._room_left(need) < need["output"]:
+                    raise step.leave_the_batch()  # its budget could not bear losing this request to a neighbour's crash
                 if reply_cap and reply_cap < need["output"]:  # if the reply is cut, a new period may give it more room
                     self.parked_until = self._has_room_at(need, need["output"], once_spent=True)
                 return reply_cap
@@ -184,6 +186,11 @@ class Meter:
             if step.can_be_postponed:
                 raise step.postponement("budget")
             await asyncio.sleep(random.uniform(0.5, 1.5) * POLL_SECONDS)
+
+    def _room_left(self, need: Json) -> int:
+        run = self._step.claim.run
+        [row] = self._step.engine.database.all(SQL["room_left"], run_id=run.id, tenant=run.tenant, need=to_json(need))
+        return int(row["room"] or 0)
 
     def _has_room_at(self, need: Json, reply: int, *, once_spent: bool) -> float | None:
         """Only a named agent waits for that, and it may be a function whose child has met the budget."""

@@ -3,6 +3,9 @@
 -- name: reserve
 SELECT * FROM outlast.reserve(%(run_id)s, %(task)s, %(attempt)s, %(number)s, %(need)s)
 
+-- name: room_left
+SELECT outlast.reply_room(%(run_id)s, %(tenant)s, json_populate_record(NULL::outlast.need, %(need)s), false) AS room
+
 -- name: has_room_at
 -- The end of the longest period whose budget is in the way of a request and its `reply`, even once all is settled.
 -- With `once_spent`, only of a period in which something has been.
