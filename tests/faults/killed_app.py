@@ -4,8 +4,10 @@ import asyncio
 import json
 import os
 import random
+import signal
 from pathlib import Path
 
+from outlast.loop.step import CURRENT_STEP
 from tests.faults import agent
 
 
@@ -17,6 +19,8 @@ def note(entry):
 async def inside(what):
     if what in ("model", "tool"):
         await asyncio.sleep(random.uniform(0, 0.04))  # so that kills land in user code too
+    if what == "model" and CURRENT_STEP.get().is_shared and random.random() < 0.02:
+        os.kill(os.getpid(), signal.SIGKILL)  # the driver's kills seldom land in a batch
     if what == "model" and random.random() < 0.02:
         raise ConnectionError
 

@@ -4,6 +4,7 @@ import httpx2
 import pytest
 
 from outlast import ApiError, Ask, Client, Harness, Rules
+from outlast.engine import history
 from tests.agents.bot import AGENT, Bot, fail
 from tests.commands import commands
 from tests.loop.shop import Shop
@@ -147,3 +148,17 @@ def test_the_commands(deploy, monkeypatch):
     deployment.api_key = cli("keys", "create", "--role=approver", "--group", "finance", "--json")["key"]
     cli("approvals", "approve", approval["run_id"], "--on-behalf-of", "Ann")
     assert "Ann" in cli("runs", "events", approval["run_id"])
+
+
+def test_a_run_that_is_erased_while_a_decision_looks_for_its_starters_is_not_found(deploy, monkeypatch, sql):
+    deployment = deploy(Shop(call("refund", amount=1)).agent(), policy=Rules(write=SOMEONE_ELSE))
+    [approval], other, read = run(deployment).approvals, holder(deployment), history.read
+
+    def erasing(*arguments):
+        sql("DELETE FROM outlast.runs")
+        return read(*arguments)
+
+    monkeypatch.setattr(history, "read", erasing)
+    with pytest.raises(ApiError) as raised:
+        other.approve(approval.run_id, approval.signal)
+    assert raised.value.status == 404

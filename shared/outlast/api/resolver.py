@@ -76,7 +76,7 @@ class _Request(threading.local):
             raise Problem(
                 409, "not_an_agent_run", f"This run's purpose is `{run.purpose}`, so it has no conversation to go on."
             )
-        first = run.state or history.read(self.engine, run.id, 0, 1)[0].data
+        first = run.state or history.one(self.engine, run.id, 1).data
         if LoopFacts.of(facts_in(first)).is_function and not or_function:
             raise Problem(409, "not_an_agent_run", "This run is a function's, so it has no conversation to go on.")
         return run

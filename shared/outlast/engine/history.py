@@ -58,10 +58,15 @@ def payload_of(engine: Engine, run_id: str, event: StoredEvent) -> Json:
     return upgrade_payload(event.type, payload, event.version)
 
 
-def event_at(engine: Engine, run_id: str, sequence: int) -> tuple[StoredEvent, Json]:
+def one(engine: Engine, run_id: str, sequence: int) -> StoredEvent:
+    """Raises `Erased` if the run has gone since it was read."""
     for event in read(engine, run_id, sequence - 1, sequence):
-        return event, payload_of(engine, run_id, event)
+        return event
     raise broken(engine, run_id, f"event {sequence} is missing")
+
+
+def event_at(engine: Engine, run_id: str, sequence: int) -> tuple[StoredEvent, Json]:
+    return (event := one(engine, run_id, sequence)), payload_of(engine, run_id, event)
 
 
 def result_of(engine: Engine, run: Run) -> Json:

@@ -23,7 +23,7 @@ def seconds_left(step: Step) -> float:
         return 0
     if not (waiting and waiting.reason == OUTAGE):
         return timeout
-    [first] = history.read(step.engine, step.claim.run.id, waiting.first - 1, waiting.first)
+    first = history.one(step.engine, step.claim.run.id, waiting.first)
     return timeout - (step.engine.now() - first.at).total_seconds()
 
 

@@ -18,7 +18,7 @@ def announce(worker: WorkerContext, run_id: str, notice: Json) -> Json | None:
     engine, type = worker.engine, notice["notice"]
     if not (run := runs.find(engine, run_id)):
         raise Erased(run_id)
-    [event] = history.read(engine, run_id, notice["event"] - 1, notice["event"])
+    event = history.one(engine, run_id, notice["event"])
     wait = waits.find(engine, run_id, event.data["signal"]) if "signal" in event.data else None
     data = _about(engine, run, event)
     if wait:

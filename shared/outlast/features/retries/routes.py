@@ -48,5 +48,5 @@ def cancel_retries(id: str) -> Reply:
 
 
 def _progress(run: Run) -> wire.Retries:
-    [started] = history.read(request.engine, run.id, 0, 1)
+    started = history.one(request.engine, run.id, 1)
     return wire.Retries.model_validate({**(run.state or {}), **started.data, "id": run.id, "status": run.status})
