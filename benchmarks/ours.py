@@ -91,9 +91,9 @@ class Outlast:
             elif self.threads:
                 busy.add(self.threads.submit(self._on_an_idle_worker, message))
             else:
-                more = self.cloud.receive_more("model", self.batch - 1) if self.batch > 1 else []
+                event = sqs_event(each.body for each in self.cloud.batch_of(message, self.batch))
                 began = time.perf_counter()
-                activity.handle(self.worker, sqs_event(each.body for each in (message, *more)), Context())
+                activity.handle(self.worker, event, Context())
                 self.billed += time.perf_counter() - began
 
     def _on_an_idle_worker(self, message):

@@ -3,7 +3,7 @@
 import gc
 import os
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
@@ -33,8 +33,8 @@ def handle(worker: Worker, event: dict[str, Any], context: LambdaContext) -> Bat
 
     if len(records := event["Records"]) < 2:
         return for_each(records, lambda record: worker.run_task(*task_in(record), seconds_left))
-    steps = iter(run_together(worker, [partial(task_in, record) for record in records], seconds_left))
-    return for_each(records, lambda _: next(steps).result())
+    steps = run_together(worker, records, task_in, seconds_left)
+    return for_each(records, lambda record: steps[records.index(record)].result())
 
 
 def handler(event: dict[str, Any], context: LambdaContext) -> Mapping[str, Any]:

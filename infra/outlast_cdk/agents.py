@@ -146,9 +146,9 @@ class DurableAgents(Construct):
 
         self._queues, self._storage, self._platform, self._database_secret = queues, storage, platform, database_secret
         self._grant_starting(api)
-        storage.grant_use(polls)
         for function in (polls, workflow, activity, sweeper, migrate):
             grant_secret(function, database_secret)
+        storage.grant_use(polls)
         storage.grant_use(activity)
         storage.grant_upkeep(sweeper)
         if event_bus:

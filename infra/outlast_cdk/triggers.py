@@ -17,10 +17,12 @@ def consume(
     queues: Queues, workflow: Function, activity: Function, connections: int, concurrency: int | None, model_batch: int
 ) -> None:
     workflows, activities = _fit_concurrency(connections, concurrency)
+    batches = {"workflow": 10, "model": checked_batch(model_batch), "tool": 1}
     for name, queue in queues.live.items():
         function, most = (workflow, workflows) if name == "workflow" else (activity, activities)
-        batch = {"workflow": 10, "model": checked_batch(model_batch), "tool": 1}[name]
-        source = sources.SqsEventSource(queue, batch_size=batch, max_concurrency=most, report_batch_item_failures=True)
+        source = sources.SqsEventSource(
+            queue, batch_size=batches[name], max_concurrency=most, report_batch_item_failures=True
+        )
         function.function.add_event_source(source)
 
 

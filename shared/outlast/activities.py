@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from outlast.bridge.errors import retry_after
@@ -91,8 +92,12 @@ class AgentActivities:
         return run_phases(Step(worker, claim, revoked, state, task, transcript, warm, definition, hooks))
 
     def may_share(self) -> tuple[str, Sequence[str]]:
+        return "model", self._kinds_that_share
+
+    @cached_property
+    def _kinds_that_share(self) -> list[str]:
         definitions = definitions_of(self._worker.harness).items()
-        return "model", [kind for kind, each in definitions if not each.function and can_share_a_process(each.agent)]
+        return [kind for kind, each in definitions if not each.function and can_share_a_process(each.agent)]
 
     def ping(self) -> Future[None]:
         return self._worker.runner.ping()

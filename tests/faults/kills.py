@@ -16,6 +16,7 @@ from outlast.local.stack import running_stack
 from outlast_functions import sweeper
 from tests.faults import agent
 from tests.faults.invariants import check_all, require
+from tests.faults.killed_app import note
 from tests.faults.simulator import tally
 
 IN_FLIGHT = 8  # moto slows down as messages pile up
@@ -59,8 +60,6 @@ def soak(folder, runs):
 
 class Driver:
     def __init__(self, stack, client, database, postgres, journal):
-        from tests.faults.killed_app import note
-
         self.stack, self.client, self.database, self.postgres, self.journal = stack, client, database, postgres, journal
         self.note, self.rng, self.counts = note, random.Random(0), Counter()
         self.tags = {}

@@ -54,7 +54,7 @@ def _starters(run_id: str) -> set[str]:
         if (id := waiting.pop()) in seen or not (run := runs.find(request.engine, id)) or run.workflow != LOOP:
             continue
         seen.add(id)
-        first = next((event.data for event in history.read(request.engine, id, 0, 1)), {})  # or it has just been erased
+        first = history.start_of(request.engine, id)
         senders = (sender for hooks in api_hooks() for sender in hooks.senders(run))
         steerers = (row["by"] for row in request.engine.database.all(SQL["steerers"], run_id=id))
         sources = first.get("retry_of"), (first.get("forked_from") or {}).get("run_id"), run.parent

@@ -81,7 +81,7 @@ def begun(engine: Engine, run: Run) -> Run:
     """With what its first event says, if that has yet to be decided on."""
     if run.state is not None:
         return run
-    first = next((event.data for event in history.read(engine, run.id, 0, 1)), {})
+    first = history.start_of(engine, run.id)
     return replace(run, state={name: first[name] for name in ("facts", "labels") if name in first})
 
 

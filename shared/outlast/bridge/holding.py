@@ -4,15 +4,15 @@ Each step still starts from what was recorded: the run is put back as it was whe
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from contextvars import ContextVar, copy_context
 from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from inspect import getattr_static
 from operator import is_
-from typing import Any, cast
+from typing import Any
 
 from pydantic_ai import Agent, RunContext, RunUsage
 from pydantic_ai._agent_graph import build_run_context
@@ -74,7 +74,7 @@ class Holder:
                 return
         held, self._held = self._held or _Held(opening, deps), None
         try:
-            with await held.lend(gate, usage, deps) as run:
+            async with held.lend(gate, usage, deps) as run:
                 yield run
         except BaseException as error:
             await held.close(error)
@@ -136,18 +136,16 @@ class _Held:
             return error
         return None
 
-    async def lend(self, gate: Gate, usage: RunUsage, deps: Any) -> Any:
+    @asynccontextmanager
+    async def lend(self, gate: Gate, usage: RunUsage, deps: Any) -> AsyncIterator[Run]:
         run = await asyncio.shield(self._opened)
         self._put_back()
         state = run.ctx.state
         self._relay.gate, run.ctx.deps.user_deps = gate, deps
         # New ones, or a `RunContext` that was kept from an earlier step would reach this one's.
         state.usage, state.metadata = usage, self._opening.new_metadata()
-        state.message_history, state.pending_messages = [*state.message_history], PendingMessageQueue()
-        return self._in_its_context(run)
-
-    @contextmanager
-    def _in_its_context(self, run: Run) -> Iterator[Run]:
+        state.message_history = [*state.message_history]
+        state.pending_messages = pending = PendingMessageQueue()
         tokens = [
             variable.set(build_run_context(run.ctx) if isinstance(value, RunContext) else value)
             for variable, value in self._variables.items()
@@ -155,7 +153,7 @@ class _Held:
         try:
             yield run
         finally:
-            cast(PendingMessageQueue, run.ctx.state.pending_messages).close()
+            pending.close()
             for token in tokens:
                 token.var.reset(token)
 

@@ -72,9 +72,12 @@ class WarmMessages:
 
     def size(self, messages: Sequence[ModelMessage]) -> int:
         """Of a request: their parts and the last one's instructions, as JSON."""
-        sizes = self._known(messages, self._size_by_id, self._changed())
-        for index in _missing(sizes):
-            sizes[index] = json_size(dump([messages[index]])[0]["parts"])
+        sizes = self._known(messages, self._size_by_id, changed := self._changed())
+        unsized = {index: messages[index] for index in _missing(sizes)}
+        for index, stored in zip(unsized, self._known([*unsized.values()], self._stored_by_id, changed), strict=True):
+            sizes[index] = json_size((stored or dump([messages[index]])[0])["parts"])
+            if stored:
+                self._size_by_id[id(messages[index])] = sizes[index]
         return int(sum(sizes)) + json_size(getattr(messages[-1], "instructions", None))
 
     def _known(self, messages: Sequence[ModelMessage], by_id: dict[int, Any], changed: list[int]) -> list[Any]:
@@ -90,11 +93,12 @@ class WarmMessages:
         self._blocks[-1].add(message)
         self._stored.append(stored)
         self._messages.append(message)
-        self._stored_by_id[id(message)], self._size_by_id[id(message)] = stored, json_size(stored["parts"])
+        self._stored_by_id[id(message)] = stored
 
     def _cut(self, length: int) -> None:
         for message in self._messages[length:]:
-            del self._stored_by_id[id(message)], self._size_by_id[id(message)]
+            del self._stored_by_id[id(message)]
+            self._size_by_id.pop(id(message), None)
         whole, rest = divmod(length, _BLOCK)
         del self._stored[length:], self._messages[length:], self._blocks[whole + 1 :]
         for block in self._blocks[whole:]:

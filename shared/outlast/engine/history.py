@@ -65,6 +65,11 @@ def one(engine: Engine, run_id: str, sequence: int) -> StoredEvent:
     raise broken(engine, run_id, f"event {sequence} is missing")
 
 
+def start_of(engine: Engine, run_id: str) -> Json:
+    """What its first event says, or nothing if that is gone."""
+    return next((event.data for event in read(engine, run_id, 0, 1)), {})
+
+
 def event_at(engine: Engine, run_id: str, sequence: int) -> tuple[StoredEvent, Json]:
     return (event := one(engine, run_id, sequence)), payload_of(engine, run_id, event)
 

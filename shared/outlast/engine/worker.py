@@ -99,10 +99,11 @@ class Worker:
 
     def run_task(self, run_id: str, name: str, seconds_left: Callable[[], float]) -> None:
         if claim := self._claim(run_id, name, secrets.token_hex(8)):
+            invocation = Invocation(seconds_left, self._checkpoint, self._chain)
             with Renewer(self.engine.database, self._lease) as renewer, suppress(Erased):
                 try:
                     while claim:
-                        claim = self._perform(claim, renewer.hold(claim.task), self._invocation(seconds_left))
+                        claim = self._perform(claim, renewer.hold(claim.task), invocation)
                 finally:
                     self.activities.end_chain()
 
@@ -122,9 +123,6 @@ class Worker:
 
     def close(self) -> None:
         self.engine.database.close()
-
-    def _invocation(self, seconds_left: Callable[[], float]) -> Invocation:
-        return Invocation(seconds_left, self._checkpoint, self._chain)
 
     def _claim(self, run_id: str, name: str, holder: str) -> Claim | None:
         database = self.engine.database

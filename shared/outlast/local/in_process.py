@@ -170,9 +170,7 @@ class Deployment:
             activities.close()
 
     def _deliver(self, message: Message) -> None:
-        is_batched = message.queue == "model" and self._model_batch > 1
-        more = self._cloud.receive_more("model", self._model_batch - 1) if is_batched else []
-        event = sqs_event(each.body for each in (message, *more))
+        event = sqs_event(each.body for each in self._cloud.batch_of(message, self._model_batch))
         if message.queue == "workflow":
             workflow.handle(self._engine, event)
             return

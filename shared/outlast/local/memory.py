@@ -60,12 +60,15 @@ class MemoryCloud:
     def next_due(self) -> datetime | None:
         return self._waiting[0][0] if self._waiting else None
 
-    def receive_more(self, queue: str, most: int) -> list[Message]:
-        found = sorted(each for each in self._waiting if each[2].queue == queue and each[0] <= self._now())[:most]
-        for each in found:
+    def batch_of(self, first: Message, size: int) -> list[Message]:
+        """With others that are due, if it is of the queue that has batches."""
+        if first.queue != "model" or size == 1:
+            return [first]
+        more = sorted(each for each in self._waiting if each[2].queue == "model" and each[0] <= self._now())[: size - 1]
+        for each in more:
             self._waiting.remove(each)
         heapq.heapify(self._waiting)
-        return [message for *_, message in found]
+        return [first, *(message for *_, message in more)]
 
     def receive(self) -> Message | None:
         due = self.next_due

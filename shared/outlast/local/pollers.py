@@ -51,9 +51,8 @@ class Pollers:
         def receive() -> None:
             with slots:  # so that a backlog gathers in the queue
                 pass
-            if found := self._sqs.receive_message(QueueUrl=url, WaitTimeSeconds=1, MaxNumberOfMessages=batch).get(
-                "Messages"
-            ):
+            reply = self._sqs.receive_message(QueueUrl=url, WaitTimeSeconds=1, MaxNumberOfMessages=batch)
+            if found := reply.get("Messages"):
                 slots.acquire()
                 threading.Thread(target=deliver, args=(found,), daemon=True).start()
 

@@ -183,11 +183,14 @@ def _is_the_callers(step: Step, call: CallRecord) -> bool:
 
 
 def result_data(step: Step, call: CallRecord, parts: list[Json]) -> Json:
-    is_the_callers = _is_the_callers(step, call)
     return {
         "position": step.position,
         # A name that the model made up, or that the caller gave, is text.
-        **({"names_its_tool": True} if is_the_callers else {"tool": call.tool if call.fingerprint else None}),
+        **(
+            {"names_its_tool": True}
+            if _is_the_callers(step, call)
+            else {"tool": call.tool if call.fingerprint else None}
+        ),
         "outcome": parts[0]["outcome"],
         "bytes": json_size(parts),
         "digest": step.digest([part.get("content") for part in parts]),

@@ -15,7 +15,10 @@ from outlast.remote.arguments import read_arguments
 from outlast.remote.following import RemoteEvents
 from outlast.remote.threads import Deployed
 
-_OURS = ("kind", "input", "thread_id", "history", "state", "rewind", "stream", "client_toolsets", "idempotency_key")
+_OURS = {
+    *("kind", "input", "thread_id", "history", "state", "rewind", "rewind_input_id"),
+    *("stream", "client_toolsets", "idempotency_key", "draws"),
+}
 MAX_TAGS = 14
 
 
@@ -35,7 +38,7 @@ class RemoteAgent(WrapperAgent[AgentDepsT, OutputDataT]):
         super().__init__(agent)
         if not agent.name:
             raise UserError("The agent needs the `name` under which it was added to the harness.")
-        if ours := settings.keys() & {*_OURS, "draws", "rewind_input_id"}:
+        if ours := settings.keys() & _OURS:
             raise UserError(f"A RemoteAgent takes no `{min(ours)}`.")
         if len(settings.get("tags") or ()) > MAX_TAGS:
             raise UserError(f"A RemoteAgent takes {MAX_TAGS} `tags` at most. A chat needs the other two.")

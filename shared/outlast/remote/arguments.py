@@ -46,7 +46,7 @@ class Arguments:
     history: list[ModelMessage]  # the caller's copy, with its new messages
     earlier: list[ModelMessage]  # and without them
     said: list[Said]
-    said_before: list[Said]
+    prompts_before: list[UserPromptPart]
     decisions: dict[str, Json]  # as signals, by the call's id
     results: dict[str, Json]
     conversation_id: str | None
@@ -88,9 +88,7 @@ def read_arguments(agent: AbstractAgent[Any, Any], prompt: Any, options: Json, *
         history=history + ([ModelRequest([UserPromptPart(prompt)])] if prompt else []),
         earlier=earlier,
         said=[Said(export_prompt(text), id, place) for place, (text, id) in enumerate(prompts, len(before)) if text],
-        said_before=[
-            Said(export_prompt(part.content), None, place) for place, part in enumerate(before) if part.content
-        ],
+        prompts_before=before,
         decisions={id: _decision(each, given.answered_by.get(id) or user_id) for id, each in given.approvals.items()},
         results={id: _result(each) for id, each in results.items()},
         conversation_id=conversation_id,

@@ -4,8 +4,11 @@ import hashlib
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, islice
 
 from outlast import wire
+from outlast.bridge.importing import export_prompt
 from outlast.client.asynchronous import AsyncClient
 from outlast.remote.arguments import Arguments, Said
 
@@ -27,7 +30,7 @@ class Hearing:
     runs_tagged: Callable[..., Awaitable[list[wire.RunSummary]]]
     steers: list[Heard] = field(default_factory=list)  # of the runs that it may have steered, oldest first
 
-    @property
+    @cached_property
     def tags(self) -> dict[str, str]:
         """Of the latest message. They are stored in the clear, which the conversation's id is not."""
         said = self.asked.said[-1]
@@ -64,7 +67,12 @@ class Hearing:
         return said
 
     async def _runs_before(self) -> list[str]:
-        for said in [*self.asked.said_before, *self.asked.said[:-1]][::-1][:_LOOK_BACK]:
+        earlier = (
+            Said(export_prompt(part.content), None, place)
+            for place, part in reversed([*enumerate(self.asked.prompts_before)])
+            if part.content
+        )
+        for said in islice(chain(self.asked.said[-2::-1], earlier), _LOOK_BACK):
             if runs := await self.runs_tagged(**{_CONTENT: self._mark(said)}):
                 return [run.run_id for run in runs[::-1]]
         return []

@@ -39,7 +39,7 @@ def announce(worker: WorkerContext, run_id: str, notice: Json) -> Json | None:
 def _about(engine: Engine, run: Run, event: StoredEvent) -> Json:
     owner = run.id.partition(":")[0]
     root = run if owner == run.id else runs.find(engine, owner) or run
-    first = root.state or next((each.data for each in history.read(engine, root.id, 0, 1)), None)
+    first = root.state or history.start_of(engine, root.id)
     data = {"run_id": run.id, "sequence": event.sequence, "kind": run.kind, "purpose": run.purpose}
     data |= {"tenant": run.tenant, "thread_id": run.thread_id, "tags": LoopFacts.of(facts_in(first)).tags}
     data["agent"] = directory.get(engine, root.id).address if root.workflow != LOOP else None

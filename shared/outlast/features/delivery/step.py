@@ -34,7 +34,7 @@ class NoteWhatToDeliver(StepHooks):
 
 
 def deliver(worker: WorkerContext, claim: Claim) -> list[Outcome]:
-    run_id, [started] = claim.run.id.rpartition(":")[0], history.read(worker.engine, claim.run.id, 0, 1)
+    run_id, started = claim.run.id.rpartition(":")[0], history.one(worker.engine, claim.run.id, 1)
     try:
         is_notice = "notice" in started.data
         refusal = announce(worker, run_id, started.data) if is_notice else _hand_over(worker, run_id, started)
