@@ -213,7 +213,9 @@ def test_the_bundle_is_precompiled_and_small_and_holds_nothing_local(site):
 def test_each_handler_runs_under_lambdas_own_runtime_client(site, name):
     layer, core, agents = assets(site)
     functions = site.aws.client("lambda").list_functions()["Functions"]
-    function = next(f for f in functions if f["Handler"] == f"outlast_functions.{name}.handler")
+    [function] = (
+        f for f in functions if f["Handler"] == f"outlast_functions.{name}.handler" and f["MemorySize"] != 256
+    )
     event, replies = json.loads((EVENTS / f"{name}.json").read_text()), SimpleQueue()
     events = SimpleQueue()
 

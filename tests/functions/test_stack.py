@@ -41,6 +41,8 @@ def test_each_function_is_arm_with_its_own_role_and_only_one_has_the_users_code(
     everyone = template().properties("Lambda::Function")
 
     assert len(everyone) == len({str(f["Role"]) for f in everyone}) == 6
+    assert [f["Handler"] for f in functions.values()] == [f"outlast_functions.{name}.handler" for name in functions]
+    assert template().function("polls")["Handler"] == functions["api"]["Handler"]
     assert {(*f["Architectures"], f["Runtime"], "VpcConfig" in f) for f in functions.values()} == {
         ("arm64", "python3.13", True)
     }
@@ -129,8 +131,10 @@ def test_an_authorizer_guards_all_but_health_and_links(template, name, type):
         route["RouteKey"]: route["AuthorizationType"] for route in template(name).properties("ApiGatewayV2::Route")
     }
 
-    assert {key for key, guard in routes.items() if guard != type} == {
-        *("ANY /v1/health", "ANY /v1/links/{link+}", "GET /v1/links/{run_id}")
+    assert routes == {
+        **dict.fromkeys(("ANY /{path+}", "GET /v1/agents/{kind}/{name}"), type),
+        **dict.fromkeys(("GET /v1/runs/{run_id}", "GET /v1/runs/{run_id}/events"), type),
+        **dict.fromkeys(("ANY /v1/health", "ANY /v1/links/{link+}", "GET /v1/links/{run_id}"), "NONE"),
     }
 
 
